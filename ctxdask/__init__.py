@@ -1,0 +1,1 @@
+"""Visual context for object detection over whole image collections."""

@@ -1,0 +1,17 @@
+"""The errors that users are meant to read."""
+
+
+class CtxdaskError(Exception):
+    """A failure whose message names the cause; the command line prints it without a traceback."""
+
+
+class InputError(CtxdaskError, ValueError):
+    """A job file, an argument or one of the user's files cannot be used."""
+
+
+class ImageError(CtxdaskError):
+    """One image cannot be processed. A job records it and goes on."""
+
+
+class StoreError(CtxdaskError):
+    """A store is missing, damaged, in use, or from a newer release."""

@@ -1,0 +1,45 @@
+"""A model as arrays and JSON, and training as steps that may run anywhere."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ctxdask.core.scene import TrainingSet
+
+
+class Parameter(NamedTuple):
+    """One numeric array of a model. Within a model, dimensions of one name have one size."""
+
+    dims: tuple[str, ...]
+    values: np.ndarray
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Everything that training learned, in the form that the model store keeps."""
+
+    parameters: Mapping[str, Parameter]
+    info: Mapping[str, Any] = field(default_factory=dict)  # strict JSON: no NaN or infinity
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.parameters[name].values
+
+
+@dataclass(frozen=True)
+class Step:
+    """A piece of training: ``run(training_set, *results of needs)``. Independent steps run in parallel."""
+
+    key: str
+    run: Callable[..., Any]
+    needs: tuple[str, ...] = ()
+
+
+def run_steps(steps: Sequence[Step], training: TrainingSet) -> Fitted:
+    """Train in this process. Steps come after those that they need, and the last returns the model."""
+    results: dict[str, Any] = {}
+    for step in steps:
+        results[step.key] = step.run(training, *(results[key] for key in step.needs))
+    return results[steps[-1].key]

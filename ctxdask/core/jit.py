@@ -1,0 +1,27 @@
+"""numba's options, set once for every kernel."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    # Serial and nogil, because parallel=True aborts the process when two threads call it.
+    options |= {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # neither the installation nor the home folder is writable
+        return cast(Function, numba.njit(**options)(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile with exact IEEE arithmetic. The cache misses edits to a callee in another file."""
+    return _compile(function)
+
+
+def fast_kernel(function: Function) -> Function:
+    """Compile with reordered arithmetic, so that sums vectorise. Inputs must be finite."""
+    return _compile(function, fastmath=True)
