@@ -1,0 +1,1 @@
+"""Search: learning a score for boxes, and finding exactly the best ones."""
