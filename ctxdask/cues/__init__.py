@@ -1,0 +1,1 @@
+"""The cues that rescoring weighs: one file each, listed in `registry`."""

@@ -1,0 +1,35 @@
+"""Every cue, by the name that a job file uses. The cue `name` is `CUE` in `ctxdask/cues/name.py`."""
+
+import importlib
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from ctxdask.cues.base import Cue
+
+
+class Entry(NamedTuple):
+    """What is known of a cue without importing it."""
+
+    layers: tuple[str, ...] = ()
+    default: bool = True
+
+
+CUES = {
+    "geometry": Entry(("geometry",)),
+    "texture": Entry(("texture",)),
+    "saliency": Entry(("saliency",), default=False),
+    "cooccurrence": Entry(),
+}
+DEEP_LAYERS = ("patches", "gist")
+
+
+def is_deep(name: str) -> bool:
+    """Whether a cue reads deep features."""
+    return any(layer in DEEP_LAYERS for layer in CUES[name].layers)
+
+
+def cue_type(name: str) -> type["Cue"]:
+    """The class of a registered cue."""
+    if name not in CUES:
+        raise KeyError(name)
+    return importlib.import_module(f"ctxdask.cues.{name}").CUE

@@ -1,0 +1,1 @@
+"""Training and applying a model that rescores a detector's boxes."""

@@ -1,0 +1,81 @@
+"""The [rescore] section of a job file."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from ctxdask.core.settings import Settings
+from ctxdask.cues.registry import CUES, is_deep
+
+
+class RescoreSettings(Settings):
+    """How a detector's boxes are rescored."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "paper": {
+            "fusion": "kde",
+            "cues": ("geometry", "texture", "cooccurrence"),
+            "vote_dimensions": 1,
+            "hard_negatives": False,
+        }
+    }
+
+    preset: Literal["paper"] | None = None
+    """"paper" is the method of Perko and Leonardis. Other keys override it."""
+
+    detector: str | None = None
+    """"hog", "search" or "package.module:function", in place of a file of detections."""
+
+    fusion: Literal["auto", "kde", "independent", "product"] = "auto"
+    """How scores are combined. "auto" learns it, and keeps the detector's order where that gains nothing.
+    The others are the paper's, and apply whether or not they help."""
+
+    cues: tuple[str, ...] | None = None
+    """The cues to weigh. The default is all but saliency."""
+
+    features: Literal["dinov2"] | None = None
+    """"dinov2" adds the cues pooled from deep features, unless `cues` names some of them."""
+
+    radii: Literal["scaled", "fixed"] = "scaled"
+    """Whether the circles on which context is sampled grow with the box's height."""
+
+    votes: Literal["weighted", "unweighted", "both"] = "weighted"
+    """Whether a box's co-occurrence vote is weighted by its score. "both" gives the fusion one of each."""
+
+    vote_dimensions: Literal[1, 2] = 2
+    """Co-occurrence over vertical offsets (1) or over both offsets (2)."""
+
+    hard_negatives: bool = True
+    """Whether the context SVMs also learn from the detector's false positives."""
+
+    @field_validator("cues")
+    @classmethod
+    def _known_cues(cls, cues: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        for cue in cues or ():
+            if cue not in CUES:
+                nearest = difflib.get_close_matches(cue.lower(), CUES, 1, cutoff=0)[0]
+                raise ValueError(f"unknown cue {cue!r}; did you mean {nearest!r}?")
+        return cues
+
+    @model_validator(mode="after")
+    def _deep_cues_have_features(self) -> Self:
+        for cue in self.cues or ():
+            if is_deep(cue) and not self.features:
+                raise ValueError(f'the cue {cue!r} needs features = "dinov2"')
+        return self
+
+    @property
+    def cue_names(self) -> tuple[str, ...]:
+        """The cues in use, each once, in the registry's order."""
+        defaults = [name for name, entry in CUES.items() if entry.default]
+        chosen = {name for name in defaults if not is_deep(name)} if self.cues is None else set(self.cues)
+        if self.features and not any(map(is_deep, chosen)):
+            chosen.update(filter(is_deep, defaults))
+        return tuple(name for name in CUES if name in chosen)
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """The scene layers that the cues read."""
+        return tuple(dict.fromkeys(layer for name in self.cue_names for layer in CUES[name].layers))
