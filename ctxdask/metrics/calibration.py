@@ -1,0 +1,36 @@
+"""Whether scores are probabilities."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The expected calibration error, and the bins that hold boxes."""
+
+    error: float  # NaN with no box above the floor
+    score: np.ndarray  # each bin's mean score
+    correct: np.ndarray  # its share of correct boxes
+    count: np.ndarray
+
+    def as_json(self) -> dict[str, Any]:
+        """Strict JSON."""
+        bins = {"score": self.score.tolist(), "correct": self.correct.tolist(), "count": self.count.tolist()}
+        return {"error": self.error if len(self.count) else None, **bins}
+
+
+def calibration(scores: np.ndarray, outcomes: np.ndarray, floor: float = 0.1, bins: int = 10) -> Calibration:
+    """The mean over boxes of |mean score - share correct| in the box's bin, of `bins` equal ones from 0 to 1.
+
+    `outcomes` are those of `match`. Ignored boxes, and those that score `floor` or less, are left out.
+    """
+    kept = (scores > floor) & (outcomes >= 0)
+    scores, outcomes = scores[kept], outcomes[kept]
+    place = np.clip(scores * bins, 0, bins - 1).astype(int)
+    count = np.bincount(place)
+    filled = count > 0
+    score, correct = (np.bincount(place, values)[filled] / count[filled] for values in (scores, outcomes))
+    error = float(np.average(np.abs(score - correct), weights=count[filled])) if len(scores) else np.nan
+    return Calibration(error, score, correct, count[filled])

@@ -1,0 +1,65 @@
+"""How sure a gain is: a paired bootstrap over images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.seeds import generator
+from ctxdask.metrics.evaluation import mean_of_known
+from ctxdask.metrics.ranking import Ranking
+from ctxdask.metrics.settings import EvaluateSettings
+
+_FEWEST_DRAWS, _MOST_DRAWS = 100, 1000
+_ROW_VISITS = 300_000_000  # about a second
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The ends of 95% intervals; NaN without truth."""
+
+    mean: tuple[float, float]
+    labels: np.ndarray  # (labels, 2)
+
+
+def gain_interval(
+    truth: Boxes, before: Boxes | None, after: Boxes, n_images: int, n_labels: int,
+    settings: EvaluateSettings, seed: int = 0, draws: int | None = None,
+) -> Interval:  # fmt: skip
+    """The percentile interval of `after`'s value minus `before`'s; with no `before`, of `after`'s value.
+
+    Each draw takes `n_images` images with replacement, and scores both sides on them. Boxes are matched once,
+    and a draw only reweights them. By default there are 1,000 draws, falling to 100 on large sets.
+    """
+    sides = [(1, after)] if before is None else [(1, after), (-1, before)]
+    rankings = [(sign, Ranking.of(truth, boxes, n_images, n_labels, settings)) for sign, boxes in sides]
+    if draws is None:
+        rows = sum(len(ranking.rows) + 4 * sum(map(len, ranking.hits)) for _, ranking in rankings)
+        draws = int(np.clip(_ROW_VISITS // (rows + 10 * n_images + 1), _FEWEST_DRAWS, _MOST_DRAWS))
+    population = _population([ranking for _, ranking in rankings], n_images)
+    random = generator(seed, "bootstrap")
+    gains = np.zeros((draws, n_labels))
+    for gain in gains:
+        drawn = population[random.integers(max(n_images, 1), size=n_images)]
+        weights = np.bincount(drawn, minlength=population.max(initial=0) + 1).astype(np.int32)
+        for sign, ranking in rankings:
+            gain += sign * ranking.scores(weights).mean(axis=0)
+    mean = _ends(np.array([mean_of_known(gain) for gain in gains]))
+    return Interval(mean, np.array([_ends(label) for label in gains.T]).reshape(-1, 2))
+
+
+def _population(rankings: list[Ranking], n_images: int) -> np.ndarray:
+    """The numbers of the scored images, which may be any `n_images` of a larger set."""
+    used = np.zeros(max(n_images, *(ranking.image_span for ranking in rankings)), bool)
+    for ranking in rankings:
+        used[ranking.image] = used[ranking.truth.image] = True
+    if used.sum() > n_images:
+        raise ValueError(f"the boxes lie in {used.sum()} images, but n_images is {n_images}")
+    used[np.flatnonzero(~used)[: n_images - used.sum()]] = True
+    return np.flatnonzero(used)
+
+
+def _ends(values: np.ndarray) -> tuple[float, float]:
+    known = values[~np.isnan(values)]
+    low, high = np.percentile(known, [2.5, 97.5]) if len(known) else (np.nan, np.nan)
+    return float(low), float(high)
