@@ -1,0 +1,1 @@
+"""Users' files: images, and truth, detections and exports in VOC, COCO, YOLO and CSV."""

@@ -1,0 +1,131 @@
+"""Finding the image that a user's file means, however it spells the name."""
+
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from urllib.parse import unquote
+
+import numpy as np
+
+from ctxdask.core.errors import InputError
+from ctxdask.formats.files import Place
+from ctxdask.formats.images import ImageList, stem
+from ctxdask.formats.source import some
+
+_SEVERAL = -2
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
+
+
+class ImageLookup:
+    """Tries the name, the path, the path less its leading folders, and then the file's name alone.
+
+    All but the first forgive the extension, letter case, backslashes, Unicode's forms and lost leading zeros.
+    """
+
+    def __init__(self, images: ImageList, folder: Place | None = None) -> None:
+        self._images = images
+        self._folder_name = _plain(folder.name) if folder else None
+        self._exact = {name: position for position, name in enumerate(images.names)}
+
+    def find_all(self, spellings: Sequence[str], where: object) -> np.ndarray:
+        """Each image's position, or -1."""
+        positions = np.array([self.find(spelling) for spelling in spellings], np.int32)
+        if (unclear := positions == _SEVERAL).any():
+            name = spellings[unclear.argmax()]
+            raise InputError(f"{where}: {name!r} could be several images; give its folder and its extension")
+        shared = np.flatnonzero(np.bincount(positions + 1, minlength=1)[positions + 1] > 1)
+        rivals: dict[int, list[int]] = {}
+        for row in shared[positions[shared] >= 0]:
+            rivals.setdefault(positions[row], []).append(row)
+        for position, rows in rivals.items():
+            own = self._own_spellings(position, [spellings[row] for row in rows], where)
+            positions[[row for row in rows if spellings[row] not in own]] = -1
+        return positions
+
+    def find(self, spelling: str) -> int:
+        """One image's position; negative if there is none, or several."""
+        if (position := self._exact.get(spelling)) is not None:
+            return position
+        position = self._exact.get(stem(spelling))
+        if position is not None and self._images.paths[position] == spelling:
+            return position
+        position = self._find_loosely(_plain(spelling))
+        return (
+            self._find_loosely(_plain(unquote(spelling))) if position == -1 and "%" in spelling else position
+        )
+
+    def _find_loosely(self, path: str) -> int:
+        parts = path.split("/")
+        for tail in ("/".join(parts[start:]) for start in range(len(parts))):
+            if tail in self._by_path:
+                return self._by_path[tail]
+            if stem(tail) in self._by_stem:
+                return self._by_stem[stem(tail)]
+        for table, key in ((self._by_file, stem(parts[-1])), (self._by_number, _number(stem(parts[-1])))):
+            if (position := table.get(key, -1)) != -1:
+                # With a folder on both sides, and no common tail, val/1 is not train/1.
+                nested = position < 0 or "/" in self._images.names[position]
+                return position if len(parts) == 1 or not nested or self._ends_with(position, path) else -1
+        return -1
+
+    def _ends_with(self, position: int, path: str) -> bool:
+        return position >= 0 and stem(_plain(self._images.paths[position])).endswith("/" + stem(path))
+
+    def _own_spellings(self, position: int, spellings: list[str], where: object) -> list[str]:
+        """Of train/1 and val/1, which both end in this image's name, those that mean it."""
+        folders = [posixpath.dirname(_plain(spelling)) for spelling in spellings]
+        if len(set(folders)) == 1:
+            return spellings
+        below = posixpath.dirname(_plain(self._images.paths[position]))
+        tail = f"/{self._folder_name}/{below}".rstrip("/")
+        own = [s for s, f in zip(spellings, folders, strict=True) if f == below or f"/{f}".endswith(tail)]
+        if not own:
+            raise InputError(f"{where}: {some(spellings)} could all be {self._images.names[position]!r}")
+        return own
+
+    def _table(self, key: Callable[[str], str]) -> dict[str, int]:
+        table: dict[str, int] = {}
+        for position, path in enumerate(self._images.paths):
+            if table.setdefault(name := key(_plain(path)), position) != position:
+                table[name] = _SEVERAL
+        return table
+
+    @cached_property
+    def _by_path(self) -> dict[str, int]:
+        return self._table(str)
+
+    @cached_property
+    def _by_stem(self) -> dict[str, int]:
+        return self._table(stem)
+
+    @cached_property
+    def _by_file(self) -> dict[str, int]:
+        return self._table(lambda path: stem(posixpath.basename(path)))
+
+    @cached_property
+    def _by_number(self) -> dict[str, int]:
+        return self._table(lambda path: _number(stem(posixpath.basename(path))))
+
+
+def _plain(path: str) -> str:
+    return unicodedata.normalize("NFC", path).replace("\\", "/").removeprefix("./").lower()
+
+
+def _number(name: str) -> str:
+    whole = _WHOLE_NUMBER.fullmatch(name)
+    return whole[1] if whole else name
+
+
+def read_list(file: Place) -> list[str]:
+    """One image a line. Blank lines, `# comments`, quotes and the devkit's column of 1, 0 and -1 are dropped."""
+    with file.open_text() as text:
+        lines = [line.strip().strip('"') for line in text]
+    lines = [line for line in lines if line and not line.startswith("# ")]
+    flagged = [re.fullmatch(r"(\S+)\s+(?:-?1|0)", line) for line in lines]
+    if all(flagged):
+        lines = [match[1] for match in flagged if match]
+    if not lines:
+        raise InputError(f"{file}: lists no image")
+    return list(dict.fromkeys(lines))

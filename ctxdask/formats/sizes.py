@@ -1,0 +1,75 @@
+"""Image sizes: checking those that annotations state, and scaling YOLO's boxes to pixels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ctxdask.core.errors import ImageError, InputError
+from ctxdask.formats.files import Place
+from ctxdask.formats.images import ImageList, image_size
+from ctxdask.formats.source import Source, count, some
+
+NOMINAL_SIDE = 1000
+
+
+def to_pixels(
+    placed: Sequence[tuple[Source, np.ndarray]], images: ImageList, folder: Place | None, notes: list[str]
+) -> None:
+    """Check and scale sources in place. Each comes with its images' positions in `images`, or -1."""
+    stated, scaled = np.zeros((len(images), 2)), np.zeros(len(images), bool)
+    for source, positions in placed:
+        if source.format == "yolo":
+            scaled[positions[_with_boxes(source, positions)]] = True
+        elif source.sizes is not None:
+            rows = (positions >= 0) & (source.sizes > 0).all(axis=1)
+            stated[positions[rows]] = source.sizes[rows]
+    real = np.zeros_like(stated)
+    if folder:
+        needed = np.flatnonzero(scaled | stated.all(axis=1))
+        real[needed] = np.reshape(list(folder.map(_read_size, [images.paths[n] for n in needed])), (-1, 2))
+        for source, positions in placed:
+            _check(source, positions, real, images)
+    sizes = np.where(real > 0, real, stated)
+    if unknown := [images.names[n] for n in np.flatnonzero(scaled & ~sizes.all(axis=1))]:
+        if not folder and any(source.format != "yolo" for source, _ in placed):
+            raise InputError(
+                f"YOLO boxes need the sizes of {some(unknown)}; give the images' folder (--images)"
+            )
+        notes.append(
+            f"the size of {count(len(unknown), 'image')} is unknown, so YOLO boxes and their heights are in "
+            f"thousandths of the sides there: {some(unknown)}"
+        )
+    sizes[sizes == 0] = NOMINAL_SIDE
+    for source, positions in placed:
+        if source.format == "yolo":
+            scale = np.tile(sizes, 2)[positions[source.boxes.image]]
+            source.boxes = replace(source.boxes, box=(source.boxes.box * scale).round(6) + 0.0)
+
+
+def _with_boxes(source: Source, positions: np.ndarray) -> np.ndarray:
+    return (np.bincount(source.boxes.image, minlength=len(positions)) > 0) & (positions >= 0)
+
+
+def _read_size(file: Place) -> tuple[int, int]:
+    try:
+        with file.fs.open(file.path, "rb", cache_type="none") as opened:
+            return image_size(opened)
+    except (ImageError, PermissionError, FileNotFoundError):  # the job records these when it comes to them
+        return 0, 0
+
+
+def _check(source: Source, positions: np.ndarray, real: np.ndarray, images: ImageList) -> None:
+    if source.sizes is None:
+        return
+    stated, actual = source.sizes, real[positions]
+    known = _with_boxes(source, positions) & (stated > 0).all(axis=1) & actual.all(axis=1)
+    if len(wrong := np.flatnonzero(known & (stated != actual).any(axis=1))):
+        n = wrong[0]
+        file = source.place / f"{source.images[n]}.xml" if source.format == "voc" else source.place
+        more = f" (and so for {count(len(wrong) - 1, 'more image')})" if len(wrong) > 1 else ""
+        raise InputError(
+            f"{file}: states {stated[n, 0]:g}x{stated[n, 1]:g} for {images.paths[positions[n]]}, which is "
+            f"{actual[n, 0]:g}x{actual[n, 1]:g} upright{more}. Was it resized or rotated after labelling? "
+            "Correct the size and the boxes, or leave the image out"
+        )

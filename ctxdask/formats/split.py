@@ -1,0 +1,143 @@
+"""A set of images with its truth and detections, from files in any mix of formats."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.errors import InputError
+from ctxdask.formats.files import Place
+from ctxdask.formats.images import ImageList
+from ctxdask.formats.labels import name_labels
+from ctxdask.formats.names import read_names
+from ctxdask.formats.recognise import read_detections, read_truth
+from ctxdask.formats.selection import Placed, select
+from ctxdask.formats.sizes import to_pixels
+from ctxdask.formats.source import Source, count, some
+
+MAX_BOXES_PER_IMAGE = 10_000
+
+
+@dataclass(frozen=True)
+class Split:
+    """Boxes are in pixels and stably sorted by image. They index `images.names` and `labels`."""
+
+    folder: str | None
+    images: ImageList
+    labels: tuple[str, ...]
+    truth: Boxes | None
+    detections: Boxes | None
+    covered: np.ndarray  # per image: the truth speaks for it
+    partial: np.ndarray  # per image: only verdicts do
+    source_ids: dict[str, Any]  # COCO's ids by name, in "images" and "categories"; YOLO's in "classes"
+    notes: list[str]  # one-line messages for the user
+
+    @property
+    def image_order(self) -> np.ndarray | None:
+        """Each image's rank by COCO id, the order in which pycocotools breaks ties; None without ids."""
+        ids = [self.source_ids["images"].get(name) for name in self.images.names]
+        return None if None in ids else np.unique(ids, return_inverse=True)[1]
+
+    def with_labels(self, labels: Sequence[str]) -> Self:
+        """Renumber to these labels, and drop the rows of all others."""
+        positions = {label: n for n, label in enumerate(labels)}
+        table = np.array([positions.get(label, -1) for label in self.labels], np.int32)
+        notes = list(self.notes)
+        if self.detections:
+            counts = np.bincount(self.detections.label, minlength=len(table)) * (table < 0)
+            others = some([self.labels[n] for n in np.flatnonzero(counts)])
+            if counts.sum() == len(self.detections):
+                raise InputError(
+                    f"no detection has one of the labels {some(labels)}; theirs are {others}. "
+                    "Map them with `rename`, or give `names` for ids"
+                )
+            if counts.any():
+                notes.append(f"left out {count(counts.sum(), 'detection')} of other labels: {others}")
+        truth, detections = (
+            boxes if boxes is None else _known(replace(boxes, label=table[boxes.label]))
+            for boxes in (self.truth, self.detections)
+        )
+        return replace(self, labels=tuple(labels), truth=truth, detections=detections, notes=notes)
+
+
+def load_split(
+    images: str | None, *, truth: Sequence[str] = (), subset: str | None = None,
+    detections: Sequence[str] = (), names: str | Mapping[int, str] | None = None,
+    rename: Mapping[str, str] | None = None,
+) -> Split:  # fmt: skip
+    """Read the images that `subset` lists, else those that the truth covers, else the whole folder.
+
+    `names` gives label names to files that hold only ids, and `rename` maps the detector's to the truth's.
+    Without `images`, the other files name the images.
+    """
+    folder = Place.of(images) if images else None
+    true_sources = [read_truth(location, folder) for location in truth]
+    scored_sources = [read_detections(location) for location in detections]
+    name_labels(true_sources, scored_sources, read_names(names) if names else {}, rename or {})
+    notes = [note for source in (*true_sources, *scored_sources) for note in source.notes]
+    chosen = select(folder, true_sources, scored_sources, Place.of(subset) if subset else None, notes)
+    placed = [*chosen.truth, *chosen.detections]
+    to_pixels(placed, chosen.images, chosen.folder, notes)
+    labels = sorted({label for source, positions in placed for label in _labels_met(source, positions)})
+    return Split(
+        images,
+        chosen.images,
+        tuple(labels),
+        _merge(chosen.truth, labels, chosen.images, unique=len(truth) > 1),
+        _merge(chosen.detections, labels, chosen.images, unique=False),
+        chosen.covered,
+        chosen.partial,
+        _source_ids(placed, chosen.images),
+        notes,
+    )
+
+
+def _labels_met(source: Source, positions: np.ndarray) -> list[str]:
+    counts = np.bincount(source.boxes.label[(positions >= 0)[source.boxes.image]])
+    return [source.labels[n] for n in np.flatnonzero(counts)]
+
+
+def _known(boxes: Boxes) -> Boxes:
+    known = (boxes.image >= 0) & (boxes.label >= 0)
+    return boxes if known.all() else boxes[known]
+
+
+def _merge(placed: Sequence[Placed], labels: list[str], images: ImageList, unique: bool) -> Boxes | None:
+    if not placed:
+        return None
+    codes = {label: n for n, label in enumerate(labels)}
+    tables = []
+    for source, positions in placed:
+        table = np.array([codes.get(label, -1) for label in source.labels], np.int32)
+        tables.append(
+            replace(source.boxes, label=table[source.boxes.label], image=positions[source.boxes.image])
+        )
+        source.boxes = Boxes.of()  # so that millions of rows are held twice at most
+    boxes = tables.pop() if len(tables) == 1 else Boxes.join(tables)
+    tables.clear()
+    boxes = _known(boxes)
+    if unique:  # as when a verdict is in the files of two rounds
+        rows = np.column_stack([boxes.box, boxes.label, boxes.image, boxes.flag])
+        boxes = boxes[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
+    if (counts := np.bincount(boxes.image, minlength=1)).max() > MAX_BOXES_PER_IMAGE:
+        raise InputError(
+            f"{placed[0][0].place}: {images.names[counts.argmax()]!r} has {counts.max():,} boxes, over the "
+            f"limit of {MAX_BOXES_PER_IMAGE:,} for one image; keep the best"
+        )
+    in_order = (boxes.image[1:] >= boxes.image[:-1]).all()
+    return boxes if in_order else boxes[np.argsort(boxes.image, kind="stable")]
+
+
+def _source_ids(placed: Sequence[Placed], images: ImageList) -> dict[str, Any]:
+    ids: dict[str, Any] = {"images": {}, "categories": {}, "classes": {}}
+    for source, positions in reversed(placed):  # the first truth has the last word
+        pairs = zip(positions.tolist(), source.image_ids, strict=False)
+        ids["images"] |= {images.names[position]: value for position, value in pairs if position >= 0}
+        if source.label_ids:
+            ids["categories"] = dict(zip(source.labels, source.label_ids, strict=True))
+        if source.format == "yolo":
+            names = source.names or {label: label for label in source.labels}
+            ids["classes"] = {name: int(key) for key, name in names.items() if key.isdecimal()}
+    return ids

@@ -1,0 +1,107 @@
+"""PASCAL VOC: XML annotations, and the devkit's result files. VOC counts pixels from 1, both ends included."""
+
+import re
+from array import array
+from collections.abc import Sequence
+from urllib.parse import unquote
+from xml.etree.ElementTree import Element, ParseError
+
+import numpy as np
+from defusedxml import DefusedXmlException, ElementTree
+
+from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.errors import InputError
+from ctxdask.formats.files import Place
+from ctxdask.formats.source import Source, encode, number, numbers, sound_boxes, yes_or_no
+
+RESULT_FILE = re.compile(r"(?:comp\d+_(?:.*?_)??)?det_[^_]+_(.+)\.txt", re.IGNORECASE)
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def from_voc(corners: np.ndarray) -> np.ndarray:
+    """Subtract 1 from xmin and ymin. A 0, which many tools write, stays at the edge, as -0.0."""
+    near = corners[:, :2]
+    return np.hstack([np.where(near == 0, -0.0, (near - 1).round(9)), corners[:, 2:]])
+
+
+def to_voc(boxes: np.ndarray) -> np.ndarray:
+    """The inverse of `from_voc`. The sign of -0.0 recalls a written 0, so -1 has to land just beside it."""
+    near = boxes[:, :2]
+    written = np.select([(near == 0) & np.signbit(near), near == -1], [0, 1e-9], (near + 1).round(9))
+    return np.hstack([written, boxes[:, 2:]])
+
+
+def read_annotations(folder: Place, paths: Sequence[str]) -> Source:
+    """XML files below a folder. Each file's own name finds its image; `filename` is too often wrong."""
+    labels: dict[str, int] = {}
+    rows, sizes = array("d"), array("d")
+    for image, (size, objects) in enumerate(folder.map(_read_annotation, paths)):
+        sizes.extend(size)
+        for position, (name, flag, corners) in enumerate(objects, 1):
+            rows.extend((*corners, labels.setdefault(name, len(labels)), image, flag, position))
+    table = np.array(rows).reshape(-1, 8)
+    near = table[:, :2]
+    near[(near > 0) & (near < 1)] = 0  # counted from 0, too
+    boxes = Boxes.of(from_voc(table[:, :4]), table[:, 4], 0, table[:, 5], table[:, 6])
+    notes: list[str] = []
+    boxes = sound_boxes(boxes, lambda n: f"{folder / paths[boxes.image[n]]}, object {table[n, 7]:.0f}", notes)
+    images = [path[:-4].rpartition("Annotations/")[2] for path in paths]
+    return Source(folder, "voc", images, list(labels), boxes, notes, np.array(sizes).reshape(-1, 2))
+
+
+def _read_annotation(file: Place) -> tuple[list[float], list[tuple[str, Flag, list[float]]]]:
+    data = file.read_bytes()
+    try:
+        root = ElementTree.fromstring(data.lstrip())
+    except DefusedXmlException:
+        raise InputError(f"{file}: declares XML entities, of which the limit is 0") from None
+    except (ParseError, ValueError, LookupError) as error:
+        raise InputError(f"{file}: not valid XML: {error}") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    if root.tag != "annotation":
+        raise InputError(f"{file}: not a VOC annotation: it begins with <{root.tag}>, not <annotation>")
+    sides = ((root.findtext(f"size/{side}") or "").strip() or "0" for side in ("width", "height"))
+    size = [number(side, f"{file}, size") for side in sides]
+    return size, [_read_object(o, f"{file}, object {n}") for n, o in enumerate(root.findall("object"), 1)]
+
+
+def _read_object(element: Element, where: str) -> tuple[str, Flag, list[float]]:
+    name, box = (element.findtext("name") or "").strip(), element.find("bndbox")
+    if not name or box is None:
+        raise InputError(f"{where}: has no <{'bndbox' if name else 'name'}>")
+    difficult = yes_or_no(element.findtext("difficult"), f"{where}, difficult")
+    corners = [number(box.findtext(corner), f"{where}, {corner}") for corner in _CORNERS]
+    return name, Flag.IGNORED if difficult else Flag.COUNTED, corners
+
+
+def read_results(folder: Place, paths: Sequence[str]) -> Source:
+    """One file per label, named comp4_det_test_LABEL.txt or LABEL.txt, of `image score xmin ymin xmax ymax`."""
+    images: dict[str, int] = {}
+    labels: dict[str, int] = {}
+    notes: list[str] = []
+    tables = []
+    for path in paths:
+        file = folder / path
+        named = RESULT_FILE.fullmatch(file.name)
+        label = unquote(named[1] if named else file.name[:-4])
+        if label in labels:
+            raise InputError(f"{folder}: several result files are for {label!r}; keep one run's files there")
+        tables.append(_read_result_file(file, encode([label], labels)[0], images, notes))
+    return Source(folder, "voc", list(images), list(labels), Boxes.join(tables), notes)
+
+
+def _read_result_file(file: Place, label: int, images: dict[str, int], notes: list[str]) -> Boxes:
+    rows = array("d")
+    with file.open_text() as lines:
+        for line_number, line in enumerate(lines, 1):
+            if not (fields := line.strip().rsplit(None, 5)):
+                continue
+            if len(fields) < 6:
+                raise InputError(f"{file}, line {line_number}: expected `image score xmin ymin xmax ymax`")
+            rows.extend((line_number, images.setdefault(fields[0], len(images))))
+            rows.extend(numbers(fields[1:], file, line_number))
+    table = np.array(rows).reshape(-1, 7)
+    boxes = Boxes.of(from_voc(table[:, 3:]), label, table[:, 2], table[:, 1])
+    return sound_boxes(boxes, lambda n: f"{file}, line {table[n, 0]:.0f}", notes)

@@ -1,0 +1,76 @@
+"""YOLO: one text file per image, of `class cx cy width height [score]` in shares of the image's sides."""
+
+from array import array
+from collections.abc import Sequence
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.errors import InputError
+from ctxdask.formats.files import Place
+from ctxdask.formats.names import read_names
+from ctxdask.formats.source import Source, numbers, sound_boxes
+
+CLASSES_FILE = "classes.txt"
+LARGEST_SHARE = 2  # a box may reach outside its image, but larger values are pixels
+
+
+def holds_boxes(path: str) -> bool:
+    """False for the other text files that tools leave among label files."""
+    name = path.rpartition("/")[2].lower()
+    return name != CLASSES_FILE and not name.startswith("readme.")
+
+
+def counterpart(place: Place, part: str, other: str) -> Place | None:
+    """Ultralytics' layout: the folder whose path has `other` in place of the last `part`, if it exists."""
+    above, found, below = f"/{place.path}/".rpartition(f"/{part}/")
+    folder = place.at(f"{above}/{other}/{below}"[1:].rstrip("/"))
+    return folder if found and folder.is_folder() else None
+
+
+def read_yolo(folder: Place, paths: Sequence[str], *, scored: bool) -> Source:
+    """Labels, or with `scored` predictions. A polygon gives its bounding box."""
+    rows = array("d")
+    for image, text in enumerate(folder.map(Place.read_text, paths)):
+        file = folder / paths[image]
+        for line_number, line in enumerate(text.splitlines(), 1):
+            if (fields := line.split()) and not fields[0].startswith("#"):
+                values = numbers(fields, file, line_number)
+                if fault := _fault(values, scored):
+                    raise InputError(f"{file}, line {line_number}: {fault}")
+                score = values.pop() if scored else 0
+                rows.extend((*_corners(values[1:]), values[0], score, image, line_number))
+    table = np.frombuffer(rows).reshape(-1, 8)
+    ids, label = np.unique(table[:, 4], return_inverse=True)
+    boxes = Boxes.of(table[:, :4], label, table[:, 5], table[:, 6])
+    source = Source(
+        folder, "yolo", [path[:-4] for path in paths], [f"{i:.0f}" for i in ids], boxes, named=False
+    )
+    source.boxes = sound_boxes(
+        boxes, lambda n: f"{folder / paths[boxes.image[n]]}, line {table[n, 7]:.0f}", source.notes
+    )
+    if (folder / CLASSES_FILE).is_file():
+        source.names = read_names(folder / CLASSES_FILE)
+    return source
+
+
+def _fault(values: list[float], scored: bool) -> str | None:
+    coordinates = values[1 : len(values) - scored]
+    if scored and len(values) == 5:
+        return "has no score; Ultralytics writes it with save_conf=True"
+    if len(coordinates) < 4 or len(coordinates) % 2:
+        return (
+            f"expected `class cx cy width height{' score' * scored}` or a polygon, found {len(values)} values"
+        )
+    if not values[0].is_integer() or values[0] < 0:
+        return f"the class, {values[0]:g}, is not a whole number from 0"
+    if not all(abs(value) <= LARGEST_SHARE for value in coordinates):
+        return f"expected shares of the image's sides, from 0 to 1, found {coordinates[:8]}"
+    return None
+
+
+def _corners(values: list[float]) -> tuple[float, float, float, float]:
+    if len(values) > 4:
+        return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+    x, y, width, height = values
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
