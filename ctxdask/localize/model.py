@@ -1,0 +1,76 @@
+"""Searching stored images with a fitted model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.errors import InputError
+from ctxdask.core.fitted import Fitted
+from ctxdask.core.scene import Scene
+from ctxdask.localize.calibration import log_odds_below, probability
+from ctxdask.localize.collection import best_boxes, weight_map
+from ctxdask.localize.descriptions import describe, shape_of
+from ctxdask.localize.paper import KernelScorer
+from ctxdask.localize.regions import in_cells, in_pixels
+from ctxdask.localize.scoring import Scorer
+
+
+class Searcher:
+    """Finds exactly the best boxes. It reads `layers`, and its scores are probabilities if `calibrated`."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        info = fitted.info
+        self.fitted = fitted
+        self.description = describe(info["features"], info["words"], info["negatives"])
+        self.layers = self.description.layers
+        self.calibrated: bool = info["calibrated"]
+        self.scorer: Scorer = KernelScorer(fitted, self.description)
+
+    def search(
+        self, scenes: Sequence[Scene], *, per_image: int, method: str = "auto", top: int | None = None,
+        floors: np.ndarray | None = None, judged: Sequence[Boxes] | None = None,
+    ) -> tuple[Boxes, dict[str, int]]:  # fmt: skip
+        """For each label, the `top` best boxes in these scenes that score at least ``floors[label]``.
+
+        A scene gives at most `per_image` boxes, each the best that barely overlaps its better and its `judged`
+        boxes of that label. The counts are of (image, label) `pairs`, and of those `discarded` by a bound.
+        """
+        if method not in ("auto", "ess"):
+            raise InputError(f"method must be 'auto' or 'ess', not {method!r}")
+        trained = self.fitted.info["trained"]
+        prepared = [self.scorer.prepare(scene) for scene in scenes] if trained else []
+        shapes = [shape_of(scene, self.description) for scene in scenes]
+        tables, discarded = [], 0
+        for row, label in enumerate(trained):
+            maps = []
+            for position, scene in enumerate(scenes):
+                avoid = None
+                if judged is not None and len(seen := judged[position]):
+                    avoid = in_cells(seen.box[seen.label == label], scene, shapes[position])
+                terms = self.scorer.terms(prepared[position], row).rounded()
+                maps.append(weight_map(terms, float(self.fitted["theta"][row]), avoid))
+            floor = -np.inf if floors is None else float(floors[label])
+            found, unsearched = best_boxes(maps, per_image, top, self._raw_floor(row, floor), method)
+            table = Boxes.of(
+                [in_pixels(np.array(box), scenes[i], shapes[i]) for _, i, box in found],
+                label,
+                self.final_scores(row, np.array([score for score, _, _ in found])),
+                [position for _, position, _ in found],
+            )
+            tables.append(table[table.score >= floor])
+            discarded += unsearched
+        return Boxes.join(tables), {"pairs": len(scenes) * len(trained), "discarded": discarded}
+
+    def final_scores(self, row: int, raw: np.ndarray) -> np.ndarray:
+        """What is reported for the sums of the `row`th trained label."""
+        if not self.calibrated:
+            return raw
+        slope, intercept = self.fitted["calibration"][row]
+        return probability(slope * raw + intercept)
+
+    def _raw_floor(self, row: int, floor: float) -> float:
+        if not self.calibrated:
+            return floor
+        slope, intercept = self.fitted["calibration"][row]
+        return float((log_odds_below(floor) - intercept) / slope)

@@ -1,0 +1,66 @@
+"""What every kind of search model has in common."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ctxdask.core.scene import Scene
+from ctxdask.localize.descriptions import Description, describe
+from ctxdask.localize.settings import SearchSettings
+from ctxdask.metrics.settings import EvaluateSettings
+
+KERNELS = ("box", "ring", "global")
+_STEPS = 2.0**20
+
+
+class Terms(NamedTuple):
+    """One label's score for every box of one image: the sum of these four."""
+
+    box: np.ndarray  # (h, w), summed inside the box
+    ring: np.ndarray | None  # (h, w), summed over the ring
+    sizes: np.ndarray | None  # (h + 1, w + 1), at the box's [height, width]
+    offset: float  # the global term
+
+    def rounded(self) -> "Terms":
+        """In multiples of 2**-20, so that sums are exact and unequal scores stay unequal when calibrated."""
+        return Terms(*(None if term is None else np.rint(term * _STEPS) / _STEPS for term in self))  # type: ignore[arg-type]
+
+
+class Scorer(Protocol):
+    """A fitted score. Its labels are those that could be trained, numbered from 0."""
+
+    def prepare(self, scene: Scene) -> Any:
+        """The work on a scene that all labels share."""
+
+    def terms(self, prepared: Any, label: int) -> Terms:
+        """The score of every box."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What every step of training is told."""
+
+    settings: SearchSettings
+    rule: EvaluateSettings
+    labels: tuple[str, ...]
+
+    @property
+    def description(self) -> Description:
+        return describe(self.settings.features, self.settings.words, self.settings.negatives)
+
+    @property
+    def thetas(self) -> tuple[float, ...]:
+        theta = self.settings.theta
+        thetas = theta if isinstance(theta, tuple) else (theta,)
+        return thetas[:1] if self.settings.weights == "none" else thetas
+
+
+@dataclass(frozen=True)
+class LabelModel:
+    """What was learned about one label."""
+
+    theta: float
+    arrays: dict[str, np.ndarray]
+    report: dict[str, Any]
+    calibration: tuple[float, float] | None = None  # slope and intercept of the log odds

@@ -1,0 +1,55 @@
+"""The training images as one label sees them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.scene import Example, Scene, TrainingSet
+from ctxdask.core.seeds import shuffled
+from ctxdask.localize.descriptions import Description, shape_of
+from ctxdask.localize.regions import in_cells
+from ctxdask.metrics.matching import objects
+from ctxdask.metrics.settings import EvaluateSettings
+
+NO_BOXES = np.zeros((0, 4))
+
+
+@dataclass(frozen=True)
+class View:
+    """One image, with one label's boxes in fractional cells."""
+
+    position: int  # among `all_examples`
+    scene: Scene
+    shape: tuple[int, int]
+    complete: bool  # False: the label may also be where no box says so
+    counted: np.ndarray
+    ignored: np.ndarray  # neither right nor wrong
+    rejected: np.ndarray  # known to be wrong
+
+
+def all_examples(training: TrainingSet) -> list[Example]:
+    """The labelled images, then the rest of the collection's sample as images of which nothing is known."""
+    names, nothing = {example.scene.name for example in training.examples}, Boxes.of()
+    others = [scene for scene in training.unlabelled if scene.name not in names]
+    return [*training.examples, *(Example(scene, nothing, nothing, complete=False) for scene in others)]
+
+
+def label_views(
+    training: TrainingSet, label: int | None, rule: EvaluateSettings, description: Description
+) -> list[View]:
+    """Every image, in an order whose first n are a random sample. `label` None takes all labels as one."""
+    examples, views = all_examples(training), []
+    for position in shuffled((example.scene.name for example in examples), training.seed, "search"):
+        example = examples[position]
+        scene, truth, shape = example.scene, example.truth, shape_of(example.scene, description)
+        boxes = [NO_BOXES] * 3
+        if label is None or label in truth.label:
+            truth = truth if label is None else truth[truth.label == label]
+            real = objects(truth, rule)
+            counts = real.flag == Flag.COUNTED
+            kinds = real.box[counts], real.box[~counts], truth.box[truth.flag == Flag.REJECTED]
+            boxes = [in_cells(kind, scene, shape) for kind in kinds]
+            boxes = [kind[(kind[:, 2:] > kind[:, :2]).all(axis=1)] for kind in boxes]
+        views.append(View(position, scene, shape, example.complete, *boxes))
+    return views
