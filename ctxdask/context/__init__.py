@@ -1,0 +1,1 @@
+"""What surrounds a box: samples of the maps, context priors, co-occurrence and the horizon."""

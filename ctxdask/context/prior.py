@@ -1,0 +1,56 @@
+"""The context SVM, and priors at six scales."""
+
+from typing import Self
+
+import numpy as np
+
+SCALES = np.array([4, 2, 1.5, 1, 0.5, 0.25])
+
+
+def to_unit(standardised: np.ndarray) -> np.ndarray:
+    """The paper's robust mapping to [0, 1]: ``(clip(z / 3, -1, 1) + 1) / 2``."""
+    return (np.clip(standardised / 3, -1, 1) + 1) / 2
+
+
+class ContextSVM:
+    """A linear SVM with balanced classes, whose output has mean 0 and deviation 1 on its training data.
+
+    The features are centred and share one scale. `c` weighs the mean squared hinge loss of each example.
+    """
+
+    def __init__(self, c: float = 0.1) -> None:
+        self.c = c
+
+    def fit(self, vectors: np.ndarray, is_object: np.ndarray) -> Self:
+        """Learn from (n, d) vectors. Without both classes, every output is 0."""
+        from sklearn.svm import LinearSVC
+
+        self.coef_, self.intercept_ = np.zeros(vectors.shape[1]), 0.0
+        objects = np.count_nonzero(is_object)
+        if not 0 < objects < len(vectors):
+            return self
+        mean = vectors.mean(axis=0, dtype=np.float64)
+        centred = vectors - mean
+        centred /= max(np.sqrt(np.vdot(centred, centred) / len(centred)), 1e-9)
+        weights = {True: 1.0, False: objects / (len(vectors) - objects)}
+        svm = LinearSVC(C=self.c, dual=False, tol=1e-2, class_weight=weights)
+        direction = svm.fit(centred, np.asarray(is_object, bool)).coef_[0]
+        spread = np.std(vectors @ direction)
+        if spread > 1e-9:
+            self.coef_ = direction / spread
+            self.intercept_ = float(-mean @ self.coef_)
+        return self
+
+    def decision_function(self, vectors: np.ndarray) -> np.ndarray:
+        """The standardised output."""
+        return vectors @ self.coef_ + self.intercept_
+
+    def predict_prior(self, vectors: np.ndarray) -> np.ndarray:
+        """The output, mapped to [0, 1]."""
+        return to_unit(self.decision_function(vectors))
+
+
+def interpolate_scales(priors: np.ndarray, scale: float) -> np.ndarray:
+    """The (h, w) prior between two of the (6, h, w) at `SCALES`. At 2.5 it is ``0.25 p(4) + 0.75 p(2)``."""
+    shares = [np.interp(scale, SCALES[::-1], one_hot[::-1]) for one_hot in np.eye(len(SCALES))]
+    return np.tensordot(np.array(shares, priors.dtype), priors, 1)

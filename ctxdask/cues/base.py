@@ -1,0 +1,80 @@
+"""What a cue is given, and what it must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.fitted import Parameter
+from ctxdask.core.scene import Scene
+from ctxdask.fusion.evidence import probability
+from ctxdask.rescoring.settings import RescoreSettings
+
+MAX_VOTERS = 100
+Model = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class View:
+    """One image and its detections, best first."""
+
+    scene: Scene
+    detections: Boxes
+    log_odds: np.ndarray  # of being correct, from the detector's score alone
+    unit_score: np.ndarray  # the detector's score, scaled to about [0, 1]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The image's width and height."""
+        return self.scene.width, self.scene.height
+
+    @cached_property
+    def belief(self) -> np.ndarray:
+        """The probability that each detection is correct, from the detector's score alone."""
+        return probability(self.log_odds)
+
+    @property
+    def voters(self) -> slice:
+        """The detections that others are compared with: the best 100, so that no cost is quadratic."""
+        return slice(min(MAX_VOTERS, len(self.detections)))
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A training image."""
+
+    view: View
+    truth: Boxes
+    outcome: np.ndarray  # of each detection: 1 correct, 0 false, -1 unknown
+    complete: bool
+
+    @property
+    def objects(self) -> Boxes:
+        """The truth boxes that count."""
+        return self.truth[self.truth.flag == Flag.COUNTED]
+
+
+class Cue(ABC):
+    """Evidence about each detection. A cue that learns nothing defines only `columns`."""
+
+    scores = 1
+    """How many of the first columns are scores in [0, 1]. The paper's fusions use only those."""
+
+    def __init__(self, settings: RescoreSettings, n_labels: int) -> None:
+        self.settings, self.n_labels = settings, n_labels
+
+    def study(self, lessons: Sequence[Lesson], seed: int) -> Any:
+        """Gather, once, what `fit` needs for any fold."""
+        return None
+
+    def fit(self, studied: Any, images: np.ndarray) -> dict[str, Parameter]:
+        """Learn from the lessons that the mask `images` picks, which may be none."""
+        return {}
+
+    @abstractmethod
+    def columns(self, model: Model, view: View) -> np.ndarray:
+        """Finite (detections, k) numbers, from the arrays that `fit` returned."""

@@ -1,0 +1,127 @@
+"""Cues that describe each box by a long vector, and learn a linear SVM on it for each label."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from ctxdask.context.prior import ContextSVM, to_unit
+from ctxdask.context.sampling import sides
+from ctxdask.core.boxes import Boxes, overlaps
+from ctxdask.core.fitted import Parameter
+from ctxdask.core.scene import Scene
+from ctxdask.core.seeds import generator
+from ctxdask.cues.base import MAX_VOTERS, Cue, Lesson, Model, View
+
+MAX_OF_A_KIND = 2000  # examples for one SVM
+BACKGROUNDS = 4000  # random boxes, over all the images
+
+
+class Kind(IntEnum):
+    """What a training box is."""
+
+    OBJECT = 0
+    MISTAKE = 1
+    BACKGROUND = 2
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Training boxes, in the order in which they are used up, and their vectors."""
+
+    boxes: Boxes  # the flag holds a Kind
+    vectors: np.ndarray
+    present: np.ndarray  # (images, labels): whether the image holds the label, or may
+    covered: np.ndarray  # (boxes, labels): whether the box overlaps an object of the label
+
+
+class LinearCue(Cue):
+    """The score is the SVM's output, mapped to [0, 1]. Objects are its positive examples. The negative
+    ones are random boxes in images without the label (or beside the objects, if nearly all images have it)
+    and, with `hard_negatives`, the detector's strongest mistakes."""
+
+    c = 0.1
+
+    @abstractmethod
+    def describe(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
+        """The float32 (n, d) vectors of (n, 4) boxes."""
+
+    def study(self, lessons: Sequence[Lesson], seed: int) -> Samples:
+        shapes = np.concatenate([sides(lesson.objects.box) / lesson.view.size for lesson in lessons])
+        count = min(-(-BACKGROUNDS // len(lessons)), 60) if len(shapes) else 0
+        boxes = Boxes.join([self._candidates(x, shapes, count, seed) for x in lessons], number_images=True)
+        ranked = boxes.ranking()
+        group = (boxes.label * len(Kind) + boxes.flag)[ranked]
+        kept = [ranked[group == g][: 3 * MAX_OF_A_KIND] for g in np.unique(group)]
+        boxes = boxes[np.sort(np.concatenate([ranked[:0], *kept]))]
+
+        vectors, covered = [], np.zeros((len(boxes), self.n_labels), bool)
+        present = np.zeros((len(lessons), self.n_labels), bool)
+        starts = np.searchsorted(boxes.image, np.arange(len(lessons) + 1))
+        for image, lesson in enumerate(lessons):
+            own = boxes.box[starts[image] : starts[image + 1]]
+            vectors.append(self.describe(lesson.view.scene, own))
+            present[image, lesson.truth.label if lesson.complete else slice(None)] = True
+            row, other = np.nonzero(overlaps(own, lesson.truth.box) > 0.1)
+            covered[starts[image] + row, lesson.truth.label[other]] = True
+        order = boxes.ranking()
+        return Samples(boxes[order], np.concatenate(vectors)[order], present, covered[order])
+
+    def _candidates(self, lesson: Lesson, shapes: np.ndarray, count: int, seed: int) -> Boxes:
+        """An image's training boxes. The score is the claim to be used: random, or a mistake's strength."""
+        random, view = generator(seed, "backgrounds", lesson.view.scene.name), lesson.view
+        extent = shapes[random.integers(max(len(shapes), 1), size=count)] * view.size
+        centre = random.random((count, 2)) * view.size
+        objects = lesson.objects[:MAX_VOTERS]
+        mistakes = view.detections[(lesson.outcome == 0) & self.settings.hard_negatives][:MAX_VOTERS]
+        return Boxes.join(
+            [
+                Boxes.of(objects.box, objects.label, random.random(len(objects)), flag=Kind.OBJECT),
+                Boxes.of(mistakes.box, mistakes.label, mistakes.score, flag=Kind.MISTAKE),
+                Boxes.of(
+                    np.hstack([centre - extent / 2, centre + extent / 2]),
+                    0,
+                    random.random(count),
+                    flag=Kind.BACKGROUND,
+                ),
+            ]
+        )
+
+    def fit(self, studied: Samples, images: np.ndarray) -> dict[str, Parameter]:
+        weights = np.zeros((self.n_labels, studied.vectors.shape[1]), np.float32)
+        bias, average = np.zeros(self.n_labels, np.float32), np.zeros_like(weights)
+        for label in range(self.n_labels):
+            objects, others = self._rows(studied, images, label)
+            if len(objects):
+                rows = np.concatenate([objects, others])
+                svm = ContextSVM(self.c).fit(studied.vectors[rows], np.arange(len(rows)) < len(objects))
+                weights[label], bias[label] = svm.coef_, svm.intercept_
+                average[label] = studied.vectors[objects].mean(axis=0)
+        return {
+            "weights": Parameter(("label", "feature"), weights, "the SVM, scaled to a deviation of 1"),
+            "bias": Parameter(("label",), bias, "the SVM's bias, for a mean of 0"),
+            "average": Parameter(("label", "feature"), average, "the mean vector of the label's objects"),
+        }
+
+    def _rows(self, studied: Samples, images: np.ndarray, label: int) -> tuple[np.ndarray, np.ndarray]:
+        boxes, present = studied.boxes, studied.present[:, label]
+        usable = images[boxes.image]
+        own = usable & (boxes.label == label)
+        objects = np.flatnonzero(own & (boxes.flag == Kind.OBJECT))[:MAX_OF_A_KIND]
+        mostly_present = np.count_nonzero(images & present) > 0.8 * np.count_nonzero(images)
+        clear = ~studied.covered[:, label] if mostly_present else ~present[boxes.image]
+        kinds = own & (boxes.flag == Kind.MISTAKE), usable & clear & (boxes.flag == Kind.BACKGROUND)
+        wanted = min(max(4 * len(objects), 500), MAX_OF_A_KIND)
+        return objects, np.concatenate([np.flatnonzero(kind)[:wanted] for kind in kinds])
+
+    def output(self, model: Model, scene: Scene, boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The standardised output of each box's label's SVM."""
+        return (
+            np.einsum("nd,nd->n", self.describe(scene, boxes), model["weights"][labels])
+            + model["bias"][labels]
+        )
+
+    def columns(self, model: Model, view: View) -> np.ndarray:
+        return to_unit(self.output(model, view.scene, view.detections.box, view.detections.label))[:, None]

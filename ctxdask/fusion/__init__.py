@@ -1,0 +1,1 @@
+"""Ways to combine the detector's score with the cues."""

@@ -1,0 +1,1 @@
+"""Low-resolution maps of a scene: geometry, texture and saliency."""

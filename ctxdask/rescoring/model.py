@@ -1,0 +1,94 @@
+"""A fitted rescoring model, applied to one image at a time."""
+
+import numpy as np
+
+from ctxdask.context.prior import SCALES, interpolate_scales
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.errors import InputError, StoreError
+from ctxdask.core.fitted import Fitted
+from ctxdask.core.scene import Scene
+from ctxdask.cues.base import View
+from ctxdask.cues.registry import cue_type
+from ctxdask.fusion.choices import FUSIONS, detector_part, final_scores, trusted_parts
+from ctxdask.fusion.detector import detector_log_odds, unit_scores
+from ctxdask.fusion.evidence import Evidence
+from ctxdask.rescoring.sections import section_of
+from ctxdask.rescoring.settings import RescoreSettings
+from ctxdask.rescoring.training import VERSION
+
+
+class Rescorer:
+    """Scores boxes, and gives context priors. Labels are positions in `labels`."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        if fitted.info["version"] != VERSION:
+            raise StoreError("the rescoring model was fitted by another release of ctxdask: fit it again")
+        self._fitted = fitted
+        self.settings = RescoreSettings(**fitted.info["settings"])
+        self.labels: tuple[str, ...] = tuple(fitted.info["labels"])
+        self.layers = self.settings.layers
+        self.parts = ("detector", *self.settings.cue_names)
+        self.calibrated: bool = fitted.info["calibrated"]
+        self.can_rescore = "trust" in fitted.parameters
+        self.thresholds = fitted["thresholds"] if self.can_rescore else np.full(len(self.labels), np.nan)
+        self._calibration, self._fusion = section_of(fitted, "detector"), section_of(fitted, "fusion")
+        self._cues = [
+            (cue_type(name)(self.settings, len(self.labels)), section_of(fitted, name))
+            for name in self.parts[1:]
+        ]
+        self._priors = [(cue.prior, model) for cue, model in self._cues if hasattr(cue, "prior")]
+        self.has_prior = bool(self._priors)
+
+    def rescore(self, scene: Scene, detections: Boxes) -> tuple[np.ndarray, np.ndarray]:
+        """The float64 (n,) scores of one image's detections, and their float32 (n, parts) parts.
+
+        A row of parts sums to the score's log odds; with ``fusion = "product"``, to its logarithm.
+        """
+        scores, parts = np.empty(len(detections)), np.empty((len(detections), len(self.parts)), np.float32)
+        if not len(detections):
+            return scores, parts
+        order = detections.ranking()
+        view = View(scene, detections[order], *self._detector_scores(detections[order]))
+        evidence = Evidence(
+            view.detections.label,
+            view.log_odds,
+            view.unit_score,
+            tuple(cue.columns(model, view).astype(np.float32) for cue, model in self._cues),
+            tuple(cue.scores for cue, _ in self._cues),
+            len(self.labels),
+        )
+        fusion = self.settings.fusion
+        terms = trusted_parts(
+            fusion, FUSIONS[fusion].parts(self._fusion, evidence), evidence, self._fitted["trust"]
+        )
+        scores[order], parts[order] = final_scores(fusion, terms.sum(axis=1)), terms
+        return scores, parts
+
+    def without_image(self, detections: Boxes) -> np.ndarray:
+        """Scores on the same scale, from the detector's alone."""
+        if not len(detections):
+            return np.zeros(0)
+        alone = detector_part(self.settings.fusion, *self._detector_scores(detections))
+        return final_scores(self.settings.fusion, alone + self._fitted["blind_shift"][detections.label])
+
+    def prior_heights(self, label: int, scene: Scene | None = None) -> np.ndarray:
+        """The object heights of the six scales, largest first: in image diagonals, or in a scene's pixels."""
+        return SCALES * self._fitted["heights"][label] * (np.hypot(scene.width, scene.height) if scene else 1)
+
+    def prior(self, scene: Scene, label: int, height: float | None = None) -> np.ndarray:
+        """How well an object centred on each cell fits the scene, from 0 to 1: the mean of the map cues' scores.
+
+        The result is (6, h, w) at `prior_heights`, or (h, w), interpolated for a `height` in pixels.
+        """
+        if not self.has_prior:
+            raise InputError("a context prior needs one of the cues geometry, texture and saliency")
+        heights = self.prior_heights(label, scene)
+        by_cue = [[prior(model, scene, label, each) for each in heights] for prior, model in self._priors]
+        priors = np.mean(by_cue, axis=0, dtype=np.float32)
+        return priors if height is None else interpolate_scales(priors, height / heights[0] * SCALES[0])
+
+    def _detector_scores(self, detections: Boxes) -> tuple[np.ndarray, np.ndarray]:
+        if not self.can_rescore:
+            raise InputError("this model holds only context priors: its training images had no detections")
+        score, calibration = detections.score, self._calibration
+        return detector_log_odds(calibration, score, detections.label), unit_scores(calibration, score)
