@@ -55,15 +55,15 @@ def read_csv(file: Place, *, scored: bool) -> Source:
     images: dict[str, int] = {}
     labels: dict[str, int] = {}
     notes: list[str] = []
-    text = {at: "category" for name, at in layout.columns.items() if name not in (*CORNERS, "score")}
+    text = {at: object for name, at in layout.columns.items() if name not in (*CORNERS, "score")}
     with file.open_text() as lines:
         for _ in range(layout.line):
             next(lines)
         try:
             with pd.read_csv(
-                lines, sep=layout.separator, decimal=layout.decimal, header=None, names=range(layout.width + 1),
-                dtype=text, keep_default_na=False, na_values=[""], skip_blank_lines=False, skipinitialspace=True,
-                chunksize=_CHUNK_ROWS, low_memory=False,
+                lines, sep=layout.separator, decimal=layout.decimal, header=None,
+                names=range(layout.width + 1), dtype=text, keep_default_na=False, na_values=[""],
+                skip_blank_lines=False, skipinitialspace=True, chunksize=_CHUNK_ROWS, low_memory=False,
             ) as chunks:  # fmt: skip
                 tables = [_Chunk(file, layout, rows).boxes(images, labels, notes) for rows in chunks]
         except pd.errors.ParserError as error:
@@ -159,8 +159,8 @@ class _Chunk:
 
     def codes(self, name: str, codes: dict[str, int], used: np.ndarray) -> np.ndarray:
         """Each used row's position in `codes`; -1 for a blank."""
-        column = self.rows[self.layout.columns[name]].cat
-        local, cells = column.codes.to_numpy(), [cell.strip() for cell in column.categories.tolist()]
+        local, distinct = pd.factorize(self.rows[self.layout.columns[name]].to_numpy())
+        cells = [cell.strip() for cell in distinct.tolist()]
         present = [code for code in pd.unique(local[used]).tolist() if code >= 0 and cells[code]]
         texts = (cells[code] for code in present)
         table = np.full(len(cells) + 1, -1, np.int32)

@@ -119,7 +119,7 @@ def _number(name: str) -> str:
 
 
 def read_list(file: Place) -> list[str]:
-    """One image a line. Blank lines, `# comments`, quotes and the devkit's column of 1, 0 and -1 are dropped."""
+    """One image a line. Blank lines, `# comments`, quotes and the devkit's column of flags are dropped."""
     with file.open_text() as text:
         lines = [line.strip().strip('"') for line in text]
     lines = [line for line in lines if line and not line.startswith("# ")]

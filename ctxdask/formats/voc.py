@@ -1,4 +1,4 @@
-"""PASCAL VOC: XML annotations, and the devkit's result files. VOC counts pixels from 1, both ends included."""
+"""PASCAL VOC: XML annotations and the devkit's result files. Pixels count from 1, both ends included."""
 
 import re
 from array import array
@@ -77,7 +77,7 @@ def _read_object(element: Element, where: str) -> tuple[str, Flag, list[float]]:
 
 
 def read_results(folder: Place, paths: Sequence[str]) -> Source:
-    """One file per label, named comp4_det_test_LABEL.txt or LABEL.txt, of `image score xmin ymin xmax ymax`."""
+    """A file per label, comp4_det_test_LABEL.txt or LABEL.txt, of `image score xmin ymin xmax ymax`."""
     images: dict[str, int] = {}
     labels: dict[str, int] = {}
     notes: list[str] = []
