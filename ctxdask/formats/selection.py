@@ -31,7 +31,7 @@ def select(
     folder: Place | None, truth: Sequence[Source], detections: Sequence[Source], subset: Place | None,
     notes: list[str],
 ) -> Selection:  # fmt: skip
-    """The listed images, else those that the truth covers, else all. What does not fit is noted or refused."""
+    """The listed images, else those that the truth covers, else all. Strays are noted or refused."""
     listed = read_list(subset) if subset else []
     if not folder and len(truth) == 1 and truth[0].format == "yolo":
         folder = counterpart(truth[0].place, "labels", "images")
