@@ -16,16 +16,18 @@ from ctxdask.formats.source import Source, encode, sound_boxes
 Id = int | float | str
 
 
-class _Image(msgspec.Struct, gc=False):
+class _Entry(msgspec.Struct, gc=False):
     id: Id
+
+
+class _Image(_Entry):
     file_name: str | None = None
     coco_url: str | None = None
     width: float | None = None
     height: float | None = None
 
 
-class _Category(msgspec.Struct, gc=False):
-    id: Id
+class _Category(_Entry):
     name: Id
 
 
@@ -34,8 +36,8 @@ class _Box(msgspec.Struct, gc=False):
     category_id: Id
     bbox: tuple[float, float, float, float]
     score: float = np.nan
-    iscrowd: bool | None = None
-    ignore: bool | None = None
+    iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
     file_name: str | None = None  # Ultralytics' results, and ours where the source had no ids
     category_name: str | None = None
 
@@ -111,6 +113,7 @@ def _name_results(source: Source, rows: Sequence[_Box]) -> None:
     of_image = [rows[n] for n in np.unique(source.boxes.image, return_index=True)[1]]
     of_label = [rows[n] for n in np.unique(source.boxes.label, return_index=True)[1]]
     source.images = [row.file_name or id_text(row.image_id) for row in of_image]
+    source.only_ids = [not row.file_name for row in of_image]
     source.labels = [id_text(row.category_id) for row in of_label]
     source.names = {id_text(row.category_id): row.category_name for row in of_label if row.category_name}
     source.named = False

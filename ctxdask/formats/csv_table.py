@@ -16,6 +16,7 @@ from ctxdask.formats.source import Source, encode, sound_boxes, yes_or_no
 CORNERS = ["x0", "y0", "x1", "y1"]
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_SURE_DECIMAL_MARK = re.compile(r"(?<=\b0)[.,]|(?<=\d\d)[.,]|[.,](?!\d{3}\b)")
 _CHUNK_ROWS = 250_000
 _SPELLINGS = {  # in lower case, without spaces or underscores; the first that is present wins
     "image": ("image", "filename", "file", "imagename", "imagepath", "path", "imageid"),
@@ -90,9 +91,10 @@ def _find_layout(file: Place, scored: bool) -> _Layout:
     numeric = [at for name, at in columns.items() if name in (*CORNERS, "score")]
     rows = islice(csv.reader(head, delimiter=layout.separator), layout.line, None)
     cells = " ".join(row[at] for row in rows for at in numeric if at < len(row))
-    # "1,234" alone could be a thousand; between semicolons, it is a decimal.
-    sure = re.search(r"\b0,\d|,(\d{1,2}|\d{4,})\b", cells)
-    comma = sure or (layout.separator == ";" and "." not in cells)
+    # 1,234 and 1.234 could each be a thousand. If no other number shows the decimal mark, the separator
+    # decides, and a number with the other mark is refused.
+    marks = set(_SURE_DECIMAL_MARK.findall(cells))
+    comma = "." not in marks and ("," in marks or layout.separator == ";")
     return replace(layout, columns=columns, decimal="," if comma else ".")
 
 

@@ -48,7 +48,10 @@ def write_boxes(
         for n, frame in enumerate(_shown(batches)):
             text = {name: frame[name].map(as_text) for name in ("image", "label")}
             frame.assign(**text).to_csv(
-                out, index=False, header=n == 0 and list(map(as_text, frame)), lineterminator="\n"
+                out,
+                index=False,
+                header=n == 0 and [as_text(str(name)) for name in frame],
+                lineterminator="\n",
             )
     elif format == "coco":
         _write_coco(batches, out, ids, labels)

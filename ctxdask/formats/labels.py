@@ -1,5 +1,6 @@
 """Giving every source's labels their names. Ids are never guessed: tools count from both 0 and 1."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 from ctxdask.core.errors import InputError
@@ -31,3 +32,5 @@ def name_labels(
                 )
             source.labels = [source.names.get(i, i) for i in source.labels]
         source.labels = [rename.get(label, label) for label in source.labels]
+    for source in (*truth, *detections):  # macOS spells é as two characters
+        source.labels = [unicodedata.normalize("NFC", label) for label in source.labels]

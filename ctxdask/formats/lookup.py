@@ -110,7 +110,7 @@ class ImageLookup:
 
 
 def _plain(path: str) -> str:
-    return unicodedata.normalize("NFC", path).replace("\\", "/").removeprefix("./").lower()
+    return unicodedata.normalize("NFC", path.strip()).replace("\\", "/").removeprefix("./").lower()
 
 
 def _number(name: str) -> str:

@@ -21,7 +21,8 @@ def read_names(names: str | Place | Mapping[Any, str]) -> dict[str, str]:
         return read_categories(file)
     if file.name.lower().endswith(YAML):
         return _read_yaml(file)
-    lines = file.read_text().strip().splitlines()
+    if not (lines := file.read_text().strip().splitlines()):
+        raise InputError(f"{file}: holds no label name")
     return {str(position): line.strip() for position, line in enumerate(lines) if line.strip()}
 
 
@@ -37,7 +38,7 @@ def _read_yaml(file: Place) -> dict[str, str]:
         names = {str(position): name for position, name in enumerate(names)}
     if not isinstance(names, dict) or not all(k.isdecimal() and isinstance(v, str) for k, v in names.items()):
         raise InputError(f"{file}: expected `names`, as a list or a map of id to name")
-    return {str(int(key)): name.strip() for key, name in names.items()}
+    return {str(int(key)): name.strip() for key, name in names.items() if name.strip()}
 
 
 def names_near(labels: Place) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Which images a split holds, and which of them each source speaks of."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -97,12 +98,15 @@ def _place_detections(
     ids = {
         id_text(i): at for other, found in truth[::-1] for i, at in zip(other.image_ids, found, strict=False)
     }
-    if source.images == [id_text(i) for i in source.image_ids]:
-        known = [spelling in ids for spelling in source.images]
-        named = ((at := lookup.find(spelling)) >= 0 and covered[at] for spelling in source.images)
-        if any(known) and (all(known) or not all(named)):
-            return np.array([ids.get(spelling, -1) for spelling in source.images], np.int32)
-    return lookup.find_all(source.images, source.place)
+    bare = list(compress(source.images, source.only_ids))
+    known = [spelling in ids for spelling in bare]
+    named = ((at := lookup.find(spelling)) >= 0 and covered[at] for spelling in bare)
+    if not any(known) or (not all(known) and all(named)):
+        return lookup.find_all(source.images, source.place)
+    by_id, positions = np.array(source.only_ids), np.empty(len(source.images), np.int32)
+    positions[by_id] = [ids.get(spelling, -1) for spelling in bare]
+    positions[~by_id] = lookup.find_all(list(compress(source.images, ~by_id)), source.place)
+    return positions
 
 
 def _report_strays(detections: Sequence[Placed], images: ImageList, notes: list[str]) -> None:

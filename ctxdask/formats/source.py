@@ -31,6 +31,7 @@ class Source:
     names: dict[str, str] = field(default_factory=dict)  # the label names that came with it, by id
     image_ids: list[Any] = field(default_factory=list)  # COCO's, as written, beside `images`
     label_ids: list[Any] = field(default_factory=list)  # and beside `labels`
+    only_ids: list[bool] = field(default_factory=list)  # in COCO results, the images that have no file name
 
 
 def sound_boxes(boxes: Boxes, where: Callable[[int], str], notes: list[str]) -> Boxes:

@@ -49,7 +49,7 @@ def read_yolo(folder: Place, paths: Sequence[str], *, scored: bool) -> Source:
     source.boxes = sound_boxes(
         boxes, lambda n: f"{folder / paths[boxes.image[n]]}, line {table[n, 7]:.0f}", source.notes
     )
-    if (folder / CLASSES_FILE).is_file():
+    if source.labels and (folder / CLASSES_FILE).is_file():
         source.names = read_names(folder / CLASSES_FILE)
     return source
 

@@ -32,7 +32,7 @@ class Evaluation:
         return {
             "protocol": self.protocol,
             **{name: mean_of_known(values) if known.any() else None for name, values in means.items()},
-            "labels": {label_names[label]: float(self.labels[label]) for label in np.flatnonzero(known)},
+            "labels": {label_names[n]: float(self.labels[n]) for n in np.flatnonzero(known).tolist()},
         }
 
 

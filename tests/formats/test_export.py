@@ -95,3 +95,13 @@ def test_files_stay_in_a_folder_of_their_own(files):
 def test_no_rows():
     texts = [export(format, [], labels=["cat"]).split() for format in FORMATS]
     assert texts == [COLUMNS, [",".join(COLUMNS)], ["[", "]"], [], []]
+
+
+def test_coco_reads_back_when_only_some_images_have_ids(files):
+    files.write(
+        "t.json", {"images": [{"id": 5, "file_name": "b.png"}], "categories": [{"id": 1, "name": "cat"}]}
+    )
+    options = {"truth": "t.json", "subset": files.write("list.txt", "b\n000005")}
+    rows = [("000005", "dog", 0.5, 1, 2, 3, 4), ("b", "cat", 0.25, 1, 2, 3, 4)]
+    files.write("out.json", export("coco", rows, source_ids=files.load(**options).source_ids))
+    assert files.detections("out.json", **options) == rows

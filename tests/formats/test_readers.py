@@ -101,7 +101,11 @@ def test_devkit_results(files, name):
 
 @pytest.mark.parametrize(
     ("extra", "flag"),
-    [({}, Flag.COUNTED), ({"ignore": 1}, Flag.IGNORED), ({"iscrowd": True, "ignore": 0}, Flag.CROWD)],
+    [
+        ({}, Flag.COUNTED),
+        ({"ignore": 1.0, "iscrowd": "0"}, Flag.IGNORED),
+        ({"iscrowd": True, "ignore": 0}, Flag.CROWD),
+    ],
 )
 def test_coco_flags(files, extra, flag):
     files.write("t.json", coco(**extra))
@@ -258,6 +262,7 @@ def test_csv_faults_name_the_line(files, monkeypatch, row, message, before):
     ("content", "message"),
     [
         ("", "expected a CSV header"),
+        (HEADER.replace(",", ";") + "b;cat;1;1.100;5;1.300;9", "line 2: expected x0 as .*'1.100'"),
         ("image,label,x,y,w,h", "lacks score,x0"),
         (HEADER.encode("utf-16"), "UTF-8"),
     ],

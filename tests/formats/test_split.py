@@ -139,3 +139,8 @@ def test_urls_read_as_paths_do(files):
 
 def test_messages_hold_no_password():
     assert str(Place.of("memory://me:secret@host/a?token=secret") / "b") == "memory://host/a/b"
+
+
+def test_both_unicode_forms_are_one_label(files):
+    files.write("t.csv", table("b,caf\u00e9", "b,cafe\u0301"))
+    assert files.load("t.csv").labels == ("café",)
