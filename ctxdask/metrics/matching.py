@@ -1,10 +1,11 @@
 """Which detections are correct: greedy matching, best score first, within each image and label."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.boxes import Boxes, Flag, areas
 from ctxdask.core.jit import kernel
 from ctxdask.metrics.settings import EvaluateSettings
 
@@ -45,25 +46,26 @@ def pair_keys(boxes: Boxes) -> np.ndarray:
 
 
 def match_at(
-    truth: Boxes, detections: Boxes, protocol: str, thresholds: np.ndarray, most: int | None = None
-) -> np.ndarray:
+    truth: Boxes, detections: Boxes, protocol: str, thresholds: np.ndarray, most: int | None = None,
+    measure: Callable[[np.ndarray], np.ndarray] = areas,
+) -> np.ndarray:  # fmt: skip
     """(thresholds, detections) outcomes. Only the `most` best of an image and label count."""
     truth = truth[np.argsort(pair_keys(truth), kind="stable")]
     keys = pair_keys(detections)
     order = np.argsort(keys, kind="stable")
     outcomes = np.zeros((len(thresholds), len(detections)), np.int8)
     _match_pairs(
-        truth.box, truth.flag, pair_keys(truth),
-        np.ascontiguousarray(detections.box), np.ascontiguousarray(detections.score), keys, order,
-        _RULES[protocol], np.minimum(thresholds, 1 - 1e-10), most or len(detections), outcomes,
+        truth.box, measure(truth.box), truth.flag, pair_keys(truth),
+        np.ascontiguousarray(detections.box), measure(detections.box), np.ascontiguousarray(detections.score),
+        keys, order, _RULES[protocol], np.minimum(thresholds, 1 - 1e-10), most or len(detections), outcomes,
     )  # fmt: skip
     return outcomes
 
 
 @kernel
 def _match_pairs(
-    true_boxes: np.ndarray, flags: np.ndarray, true_keys: np.ndarray,
-    boxes: np.ndarray, scores: np.ndarray, keys: np.ndarray, order: np.ndarray,
+    true_boxes: np.ndarray, true_areas: np.ndarray, flags: np.ndarray, true_keys: np.ndarray,
+    boxes: np.ndarray, box_areas: np.ndarray, scores: np.ndarray, keys: np.ndarray, order: np.ndarray,
     rule: int, thresholds: np.ndarray, most: int, outcomes: np.ndarray,
 ) -> None:  # fmt: skip
     found = np.zeros((len(thresholds), len(flags)), np.bool_)
@@ -86,7 +88,8 @@ def _match_pairs(
             for row in rows[:most]:
                 best = -1.0
                 for j in range(first, last):
-                    fits[j] = _fit(boxes[row], true_boxes[j], flags[j] == _CROWD, rule)
+                    crowd = flags[j] == _CROWD
+                    fits[j] = _fit(boxes[row], box_areas[row], true_boxes[j], true_areas[j], crowd, rule)
                     best = max(best, fits[j])
                 for t in range(len(thresholds)):
                     least = 0.5 if rule == _PERKO else thresholds[t]
@@ -96,22 +99,21 @@ def _match_pairs(
 
 
 @kernel
-def _fit(box: np.ndarray, true: np.ndarray, crowd: bool, rule: int) -> float:
+def _fit(box: np.ndarray, area: float, true: np.ndarray, true_area: float, crowd: bool, rule: int) -> float:
     """The IoU; under Perko's rule, one minus the centres' distance, or 0 where the rule fails."""
     width = min(box[2], true[2]) - max(box[0], true[0])
     height = min(box[3], true[3]) - max(box[1], true[1])
     if width <= 0 or height <= 0:
         return 0.0
-    shared, area = width * height, (box[2] - box[0]) * (box[3] - box[1])
+    shared = width * height
     if crowd:
         return shared / area
-    true_width, true_height = true[2] - true[0], true[3] - true[1]
     if rule != _PERKO:
-        return shared / (area + true_width * true_height - shared)
-    across = (box[0] + box[2] - true[0] - true[2]) / (2 * true_width)
-    down = (box[1] + box[3] - true[1] - true[3]) / (2 * true_height)
+        return shared / (area + true_area - shared)
+    across = (box[0] + box[2] - true[0] - true[2]) / (2 * (true[2] - true[0]))
+    down = (box[1] + box[3] - true[1] - true[3]) / (2 * (true[3] - true[1]))
     distance = np.sqrt(across * across + down * down)
-    return 1 - distance if distance < 0.5 and shared > 0.3 * max(area, true_width * true_height) else 0.0
+    return 1 - distance if distance < 0.5 and shared > 0.3 * max(area, true_area) else 0.0
 
 
 @kernel

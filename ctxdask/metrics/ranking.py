@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.boxes import Boxes, Flag, areas
 from ctxdask.core.jit import kernel
 from ctxdask.metrics.matching import CORRECT, IGNORED, match_at, objects, pair_keys
 from ctxdask.metrics.settings import EvaluateSettings
@@ -44,7 +44,7 @@ class Ranking:
         """Match and rank. Equal scores go in order of `image_ids` or else of image, and then of input."""
         truth = objects(truth, settings)
         if settings.protocol == "coco":
-            outcomes = match_at(truth, detections, "coco", _COCO_OVERLAPS, _COCO_MOST_BOXES)
+            outcomes = match_at(truth, detections, "coco", _COCO_OVERLAPS, _COCO_MOST_BOXES, _written_areas)
         else:
             outcomes = match_at(truth, detections, settings.protocol, np.array([settings.iou]))
         ties = detections.image if image_ids is None else image_ids[detections.image]
@@ -93,6 +93,15 @@ class Ranking:
             for hits, correct in zip(self.hits, self.correct, strict=True)
         ]
         return np.concatenate(values)
+
+
+def _written_areas(boxes: np.ndarray) -> np.ndarray:
+    """Areas from the widths and heights that a COCO file gave, if the corners are their exact sums.
+
+    (x + w) - x can differ from w in the last bit, which decides an IoU that lies right on a threshold.
+    """
+    sides = (boxes[:, 2:] - boxes[:, :2]).round(9)
+    return sides[:, 0] * sides[:, 1] if (boxes[:, :2] + sides == boxes[:, 2:]).all() else areas(boxes)
 
 
 @kernel

@@ -33,15 +33,19 @@ def scene(seed, flag, n=600):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_coco_equals_pycocotools_with_crowds_ties_and_many_boxes(seed):
+@pytest.mark.parametrize("unit", [1, 0.1])
+def test_coco_equals_pycocotools_with_crowds_ties_and_many_boxes(seed, unit):
     truth, detections = scene(seed, Flag.CROWD)
+    for box in (truth.box, detections.box):  # as read from a file of x, y, width and height
+        corner, sides = (box[:, :2] * unit).round(1), ((box[:, 2:] - box[:, :2]) * unit).round(1)
+        box[:] = np.hstack([corner, corner + sides])
     ids = np.random.default_rng(seed).permutation(IMAGES)
 
     def records(boxes):
         rows = zip(boxes.box.tolist(), boxes.label, boxes.score, boxes.image, boxes.flag, strict=True)
         return [
             {"id": n + 1, "image_id": ids[image], "category_id": label, "score": score, "area": 1,
-             "bbox": [x0, y0, x1 - x0, y1 - y0], "iscrowd": int(flag > 0)}
+             "bbox": [x0, y0, round(x1 - x0, 1), round(y1 - y0, 1)], "iscrowd": int(flag > 0)}
             for n, ((x0, y0, x1, y1), label, score, image, flag) in enumerate(rows)
         ]  # fmt: skip
 
