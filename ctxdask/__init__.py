@@ -1,1 +1,42 @@
 """Visual context for object detection over whole image collections."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that the command line starts at once.
+_MODULES = {
+    "CtxdaskError": "core.errors",
+    "Job": "front.job",
+    "Model": "front.model",
+    "best_box": "localize.best_box",
+    "load_model": "front.model",
+    "open": "front.results",
+    "run": "front.run",
+    "surface_layout": "maps.geometry",
+    "table": "front.results",
+}
+__all__ = [
+    "CtxdaskError", "Job", "Model", "best_box", "load_model", "open", "run", "surface_layout", "table",
+]  # fmt: skip
+
+if TYPE_CHECKING:
+    from ctxdask.core.errors import CtxdaskError
+    from ctxdask.front.job import Job
+    from ctxdask.front.model import Model, load_model
+    from ctxdask.front.results import open, table
+    from ctxdask.front.run import run
+    from ctxdask.localize.best_box import best_box
+    from ctxdask.maps.geometry import surface_layout
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'ctxdask' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"ctxdask.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

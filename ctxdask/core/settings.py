@@ -2,9 +2,13 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from ctxdask.core.errors import InputError
+
+Section = TypeVar("Section", bound="Settings")
 
 
 class Settings(BaseModel):
@@ -24,3 +28,27 @@ class Settings(BaseModel):
                 nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, cutoff=0)[0]
                 raise ValueError(f"unknown key {key!r}; did you mean {nearest!r}?")
         return {**cls.presets.get(str(given.get("preset")), {}), **given}
+
+
+def validated(section: type[Section], keys: Mapping[str, Any], source: str) -> Section:
+    """Check keys, and turn what is wrong with the first bad one into one message."""
+    try:
+        return section.model_validate(keys)
+    except ValidationError as error:
+        problems = [(_dotted(keys, problem), problem) for problem in error.errors()]
+        where, first = problems[0]
+        # A key of several types has one problem for each.
+        reasons = dict.fromkeys(p["msg"].removeprefix("Value error, ") for w, p in problems if w == where)
+        given = "" if first["type"] in ("missing", "value_error") else f", not {first['input']!r:.80}"
+        raise InputError(f"{source}: {where + ': ' if where else ''}{' or '.join(reasons)}{given}") from None
+
+
+def _dotted(keys: Any, problem: Mapping[str, Any]) -> str:
+    """The problem's key, without the type names that pydantic adds to it."""
+    names = []
+    for name in problem["loc"]:
+        if not isinstance(keys, Mapping) or (name not in keys and problem["type"] != "missing"):
+            break
+        names.append(str(name))
+        keys = keys.get(name)
+    return ".".join(names)

@@ -1,0 +1,1 @@
+"""The job file, the Python API and the command line."""

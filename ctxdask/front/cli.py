@@ -1,0 +1,92 @@
+"""The command line's arguments. Each command imports only what it needs, so that it starts quickly."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+import ctxdask
+from ctxdask.core.errors import CtxdaskError
+from ctxdask.core.text import printable
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="ctxdask", description=ctxdask.__doc__)
+    parser.add_argument("--version", action="version", version=f"ctxdask {ctxdask.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose)
+
+    demo = command("demo", "run both jobs on generated scenes, and leave the files as a template")
+    demo.add_argument("folder", nargs="?", default="ctxdask-demo", metavar="DIR", help="default: %(default)s")
+
+    run = command("run", "run a job file, skipping what is already done")
+    run.add_argument("job", metavar="JOB.toml")
+    where = run.add_mutually_exclusive_group()
+    where.add_argument("--scheduler", metavar="ADDRESS", help="a running Dask scheduler")
+    where.add_argument("--workers", type=_positive, metavar="N", help="local workers; default: one per core")
+    run.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="override a key, as in search.top=10"
+    )
+    run.add_argument(
+        "--verify", action="store_true", help="check every stored byte, and redo what is damaged"
+    )
+
+    status = command("status", "show an output's stages, and the images that failed")
+    status.add_argument("output", metavar="OUTPUT")
+    status.add_argument("--verify", action="store_true", help="check every stored byte")
+
+    query = command("query", "print or export results, best first")
+    query.add_argument("output", metavar="OUTPUT")
+    query.add_argument("table", choices=["rescored", "found"])
+    query.add_argument(
+        "--label", action="append", default=[], metavar="L", help="only this label; repeatable"
+    )
+    query.add_argument(
+        "--image", action="append", default=[], metavar="I", help="only this image; repeatable"
+    )
+    query.add_argument("--min-score", type=float, metavar="S", help="only scores of at least S")
+    query.add_argument("--top", type=_positive, metavar="N", help="only the best N of the chosen rows")
+    query.add_argument("--format", choices=["table", "csv", "coco", "voc", "yolo"], default="table")
+    query.add_argument("--to", metavar="DIR", help="for voc and yolo: write their files into this folder")
+
+    evaluate = command("evaluate", "score detections against the truth")
+    evaluate.add_argument("--truth", required=True, metavar="PATH", help="VOC, COCO, YOLO or CSV")
+    evaluate.add_argument("--detections", required=True, metavar="PATH")
+    evaluate.add_argument("--list", metavar="FILE", help="only the images named in this file")
+    evaluate.add_argument("--images", metavar="DIR", help="the image folder, which YOLO files need")
+    evaluate.add_argument("--names", metavar="FILE", help="label names, for files that hold only ids")
+    evaluate.add_argument(
+        "--protocol", metavar="P", help="coco (default), voc07, voc12, fppi or localization"
+    )
+    evaluate.add_argument("--iou", type=float, metavar="T", help="the overlap of a correct box; default 0.5")
+    evaluate.add_argument("--min-height", type=float, metavar="H", help="ignore shorter truth boxes")
+    evaluate.add_argument("--json", action="store_true", help="print JSON, with values from 0 to 1")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        from ctxdask.front import commands
+
+        code = getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
+        return code or 0
+    except BrokenPipeError:  # as when piped to head
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (CtxdaskError, OSError) as error:
+        print(printable(f"ctxdask: {error}"), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        resumable = arguments.command in ("run", "demo")
+        print("\nInterrupted." + " Run the same command again to resume." * resumable, file=sys.stderr)
+        return 130

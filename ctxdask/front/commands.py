@@ -1,0 +1,107 @@
+"""What each command does. Results go to standard output, progress and notes to standard error."""
+
+import json
+import sys
+import tomllib
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ctxdask.core.errors import InputError
+from ctxdask.core.text import printable
+from ctxdask.front.locations import locate
+from ctxdask.front.summary import MEASURES, summary_lines
+
+if TYPE_CHECKING:
+    from ctxdask.front.job import Job
+
+
+def _override(assignment: str) -> tuple[str, Any]:
+    """A value is read as TOML, or else taken as text."""
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, as in search.top=10, not {assignment!r}.")
+    try:
+        return key.strip(), tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), text.strip()
+
+
+def _run_and_summarise(job: "Job", **where: Any) -> None:
+    from ctxdask.front.run import execute
+
+    print(printable("\n".join(summary_lines(execute(job, **where), job.locate(job.output)))))
+
+
+def demo(arguments: Namespace) -> None:
+    from ctxdask.front.demo import write_demo
+    from ctxdask.front.job import Job
+
+    path = write_demo(Path(arguments.folder))
+    _run_and_summarise(Job.load(path))
+    print(f"The job file is {path}. Use it as a template.")
+
+
+def run(arguments: Namespace) -> None:
+    from ctxdask.front.job import Job
+
+    job = Job.load(arguments.job, dict(map(_override, arguments.set)))
+    _run_and_summarise(job, scheduler=arguments.scheduler, workers=arguments.workers, verify=arguments.verify)
+
+
+def status(arguments: Namespace) -> int:
+    from ctxdask.front.results import output_at
+    from ctxdask.front.status import print_status
+
+    return 0 if print_status(output_at(arguments.output), arguments.verify) else 1
+
+
+def query(arguments: Namespace) -> None:
+    from ctxdask.formats.export import write_boxes
+    from ctxdask.front.results import frames, output_at, ranked_table
+
+    if arguments.to and arguments.format not in ("voc", "yolo"):
+        raise InputError(
+            "--to is for voc and yolo, which are folders of files. Redirect other formats with >."
+        )
+    output = output_at(arguments.output)
+    rows = ranked_table(output, arguments.table)
+    batches = frames(rows, arguments.label, arguments.image, arguments.min_score, arguments.top)
+    if arguments.table == "found" and arguments.format == "csv":
+        batches = (batch.assign(verdict="") for batch in batches)
+    ids = (
+        output.store("apply").finished_mark("source_ids").notes
+        if arguments.format in ("coco", "yolo")
+        else {}
+    )
+    folder = arguments.to and locate(arguments.to)
+    write_boxes(arguments.format, batches, sys.stdout, folder=folder, source_ids=ids, labels=rows.labels)
+
+
+def evaluate(arguments: Namespace) -> None:
+    from ctxdask.core.settings import validated
+    from ctxdask.front.scoring import evaluate_files
+    from ctxdask.metrics.settings import EvaluateSettings
+
+    given = {
+        key: value for key in EvaluateSettings.model_fields if (value := vars(arguments)[key]) is not None
+    }
+    result, notes = evaluate_files(
+        arguments.truth,
+        arguments.detections,
+        validated(EvaluateSettings, given, "evaluate"),
+        subset=arguments.list,
+        images=arguments.images,
+        names=arguments.names,
+    )
+    for note in notes:
+        print(printable(f"Note: {note}"), file=sys.stderr)
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    others = {name: value for name, value in result.items() if name not in ("protocol", "labels")}
+    rows = [(printable(name), value) for name, value in (*result["labels"].items(), *others.items())]
+    width = max(len(name) for name, _ in rows)
+    print(f"{MEASURES[result['protocol']]}, in percent")
+    for name, value in rows:
+        print(f"{name:<{width}}  {100 * value:6.2f}")

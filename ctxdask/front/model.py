@@ -1,0 +1,105 @@
+"""A fitted model on one image, in memory, by the code that the workers run."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.errors import InputError
+from ctxdask.core.scene import Scene
+from ctxdask.front.locations import Location, locate
+from ctxdask.localize.model import Searcher
+from ctxdask.maps.layers import MAPS
+from ctxdask.rescoring.model import Rescorer
+from ctxdask.stages.detector import Detections, as_detections
+from ctxdask.stages.imaging import Imaging
+from ctxdask.stages.models import finished_models, open_model_store
+from ctxdask.store.folder import Folder
+
+
+class Model:
+    """Images are upright uint8 (H, W, 3) RGB arrays. Boxes are x0, y0, x1, y1 in pixels."""
+
+    def __init__(self, location: Location) -> None:
+        stored = finished_models(open_model_store(Folder(locate(location))))
+        fitted = {name: model.load() for name, model in stored.items()}
+        self._rescorer = Rescorer(fitted["rescore"]) if "rescore" in fitted else None
+        self._searcher = Searcher(fitted["search"]) if "search" in fitted else None
+        self._about = {job: model.about for job, model in sorted(stored.items()) if "labels" in model.about}
+        self._imaging = {
+            job: Imaging(
+                tuple(layer for layer in about["layers"] if layer in MAPS),
+                tuple(fitted[name] for name in about["vocabularies"]),
+            )
+            for job, about in self._about.items()
+        }
+
+    @property
+    def labels(self) -> list[str]:
+        return list(next(iter(self._about.values()))["labels"])
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """For each label, the rescored score with the best F1 out of fold."""
+        return dict(zip(self.labels, self.rescorer.thresholds.tolist(), strict=True))
+
+    @property
+    def rescorer(self) -> Rescorer:
+        if self._rescorer is None:
+            raise InputError("This model was fitted without [rescore].")
+        return self._rescorer
+
+    def scene(self, rgb: Any, job: str = "rescore") -> Scene:
+        """The layers that one of the two jobs reads."""
+        pixels = np.asarray(rgb)
+        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+            raise InputError(f"An image is a uint8 (H, W, 3) RGB array, not {pixels.dtype} {pixels.shape}.")
+        (seen,) = self._imaging[job].see([np.ascontiguousarray(pixels)])
+        return Scene("", seen.width, seen.height, seen.layers)
+
+    def rescore(self, rgb: Any, boxes: Any, scores: Any, labels: Sequence[str] | str) -> np.ndarray:
+        """A new score for each box, in the given order. A label that the model lacks keeps its score."""
+        return self.explain(rgb, boxes, scores, labels)["score"]
+
+    def explain(
+        self, rgb: Any, boxes: Any, scores: Any, labels: Sequence[str] | str
+    ) -> dict[str, np.ndarray]:
+        """`rescore`'s result as "score", with the part that the detector and each cue played."""
+        rescorer, given = self.rescorer, as_detections(boxes, scores, labels)
+        if not self._about["rescore"]["has_detections"]:
+            raise InputError("This model was fitted without detections, so it has only priors.")
+        numbers = {name: number for number, name in enumerate(self.labels)}
+        label = np.array([numbers.get(name, -1) for name in given.labels], np.int32)
+        if given.labels and all(name.isdecimal() and name not in numbers for name in given.labels):
+            raise InputError(f"Give labels by name, not by id. The model has {', '.join(self.labels[:10])}.")
+        known = label >= 0
+        score, parts = given.scores.copy(), np.zeros((len(label), len(rescorer.parts)), np.float32)
+        scene = self.scene(rgb)
+        if known.any():
+            score[known], parts[known] = rescorer.rescore(
+                scene, Boxes.of(given.boxes, label, given.scores)[known]
+            )
+        return {"score": score, **dict(zip(rescorer.parts, parts.T, strict=True))}
+
+    def search(self, rgb: Any, per_image: int = 3) -> Detections:
+        """The image's best `per_image` boxes of each label, best first."""
+        if self._searcher is None:
+            raise InputError("This model was fitted without [search].")
+        found = self._searcher.search([self.scene(rgb, "search")], per_image=per_image)[0]
+        found = found[found.ranking()]
+        return Detections(found.box, found.score, [self._about["search"]["labels"][n] for n in found.label])
+
+    def prior(self, rgb: Any, label: str, height: float | None = None) -> np.ndarray:
+        """Where `label` fits, from 0 to 1: (6, h, w) at six scales, or (h, w) for a height in pixels."""
+        rescorer = self.rescorer
+        if label not in self.labels:
+            nearest = difflib.get_close_matches(str(label), self.labels, 1, cutoff=0)[0]
+            raise InputError(f"The model has no label {label!r}; did you mean {nearest!r}?")
+        return rescorer.prior(self.scene(rgb), self.labels.index(label), height)
+
+
+def load_model(path: Location) -> Model:
+    """Open a model.zarr, or the output that holds one. Nothing is unpickled or imported from it."""
+    return Model(path)

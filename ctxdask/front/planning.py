@@ -1,0 +1,132 @@
+"""Reading and checking a job's inputs, before any heavy work."""
+
+import difflib
+from dataclasses import replace
+
+import numpy as np
+
+from ctxdask.core.boxes import Flag
+from ctxdask.core.errors import InputError
+from ctxdask.formats.split import Split, load_split
+from ctxdask.front.job import Data, Job
+from ctxdask.stages.cluster import Needs
+from ctxdask.stages.detector import Detector
+from ctxdask.stages.models import StoredModel, finished_models, open_model_store
+from ctxdask.stages.plan import Part, Plan
+from ctxdask.store.folder import Folder
+from ctxdask.store.output import Output
+
+
+def _load(job: Job, name: str, data: Data) -> Split:
+    split = load_split(
+        job.locate(data.images),
+        truth=[job.locate(path) for path in data.truth],
+        subset=data.list and job.locate(data.list),
+        detections=[job.locate(path) for path in data.detections if job.rescore is not None],
+        names=job.locate(data.names) if isinstance(data.names, str) else data.names,
+        rename=data.rename,
+    )
+    if not split.images.names:
+        raise InputError(f"[{name}] has no images: none were found in {job.locate(data.images)}.")
+    return split
+
+
+def _training_labels(job: Job, train: Split) -> tuple[str, ...]:
+    assert train.truth is not None
+    known = [train.labels[label] for label in np.unique(train.truth.label[train.truth.flag != Flag.REJECTED])]
+    if not known:
+        raise InputError("The truth under [train] holds no labelled box.")
+    for label in job.labels or ():
+        if label not in known:
+            nearest = difflib.get_close_matches(label, known, 1, cutoff=0)[0]
+            raise InputError(f"The training truth has no label {label!r}; did you mean {nearest!r}?")
+    return tuple(sorted(set(job.labels or known)))
+
+
+def _model_labels(job: Job, models: dict[str, StoredModel]) -> tuple[str, ...]:
+    uses_search = job.search is not None or (job.rescore is not None and job.rescore.detector == "search")
+    needed = ["rescore"] * (job.rescore is not None) + ["search"] * uses_search
+    for name in needed:
+        if name not in models:
+            raise InputError(f"The model {job.model} was not fitted for [{name}].")
+        section, fitted_with = getattr(job, name), models[name].about["settings"]
+        for key in sorted(section.model_fields_set & fitted_with.keys() - {"detector"}) if section else ():
+            if section.model_dump(mode="json")[key] != fitted_with[key]:
+                raise InputError(
+                    f"The model has {name}.{key} = {fitted_with[key]!r}. To change it, give [train]."
+                )
+    labels = {tuple(models[name].about["labels"]) for name in needed}
+    if len(labels) > 1:
+        raise InputError(
+            f"The rescorer and the searcher in {job.model} have different labels. Apply each alone."
+        )
+    (fitted,) = labels
+    if job.labels and set(job.labels) != set(fitted):
+        raise InputError(
+            f"The model fixes the labels ({', '.join(fitted[:10])}). Remove `labels` from the job."
+        )
+    return fitted
+
+
+def _part(job: Job, data: Data, split: Split, labels: tuple[str, ...]) -> Part:
+    name = job.rescore.detector if job.rescore and not data.detections else None
+    if name is None:
+        return Part(split.with_labels(labels), data.complete, None, {})
+    # HOG finds people, whatever the truth calls them; a function may give ids.
+    rename = {"person": labels[0]} if name == "hog" and len(labels) == 1 else {}
+    if isinstance(data.names, dict):
+        rename |= {str(number): data.rename.get(label, label) for number, label in data.names.items()}
+    return Part(
+        split.with_labels(labels), data.complete, Detector(name, job.locate(".")), rename | data.rename
+    )
+
+
+def _with_training_category_ids(apply: Part, train: Part) -> Part:
+    """An unlabelled collection is exported under the categories that the truth had."""
+    ids = apply.split.source_ids
+    ids = ids | {kind: ids[kind] or train.split.source_ids[kind] for kind in ("categories", "classes")}
+    return replace(apply, split=replace(apply.split, source_ids=ids))
+
+
+def make_plan(job: Job) -> Plan:
+    model = open_model_store(Folder(job.locate(job.model))) if job.model else None
+    models = finished_models(model) if model else {}
+    splits = {name: _load(job, name, data) for name, data in job.sections.items()}
+    labels = _model_labels(job, models) if model else _training_labels(job, splits["train"])
+    parts = {name: _part(job, data, splits.pop(name), labels) for name, data in job.sections.items()}
+    if len(parts) == 2:
+        parts["apply"] = _with_training_category_ids(parts["apply"], parts["train"])
+    if model and job.rescore is not None:
+        if parts["apply"].detector is None and parts["apply"].split.detections is None:
+            raise InputError("Rescoring needs `detections` under [apply], or a `detector`.")
+        if not models["rescore"].about["has_detections"]:
+            raise InputError(f"The model {job.model} was fitted without detections, so it has only priors.")
+    rule = job.evaluate
+    if model and "evaluate" not in job.model_fields_set:
+        rule = type(rule)(**models["rescore" if job.rescore is not None else "search"].about["rule"])
+    output = Output(Folder(job.locate(job.output)))
+    return Plan(
+        output,
+        labels,
+        parts,
+        model,
+        job.rescore,
+        job.search,
+        rule,
+        job.seed,
+        job.block_size,
+        job.image_timeout,
+    )
+
+
+def worker_needs(plan: Plan) -> Needs:
+    if plan.model:
+        models = finished_models(plan.model)
+        deep = any("dinov2" in models[job].about["vocabularies"] for job in plan.needed_models)
+    else:
+        deep = any(
+            section is not None and section.features == "dinov2" for section in (plan.rescore, plan.search)
+        )
+    objects = [(Folder(str(part.split.folder)), part.split.images.paths[0]) for part in plan.parts.values()]
+    extras = {"torch": "deep", "transformers": "deep"} if deep else {}
+    return Needs(extras, [*objects, (plan.output.folder, ".ctxdask")])

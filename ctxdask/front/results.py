@@ -1,0 +1,77 @@
+"""A job's results, from Python."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ctxdask.core.errors import InputError, StoreError
+from ctxdask.front.locations import Location, locate
+from ctxdask.store.folder import Folder
+from ctxdask.store.output import Output
+from ctxdask.store.ranked import RankedTable
+
+if TYPE_CHECKING:
+    import xarray
+
+
+def output_at(location: Location) -> Output:
+    return Output(Folder(locate(location)))
+
+
+def open(output: Location) -> "xarray.DataTree":
+    """The output's finished groups as a lazy tree, with the nodes "train", "apply" and "model"."""
+    import xarray
+
+    nodes = {}
+    for name, store in output_at(output).stores().items():
+        if damage := store.damage():  # xarray would read a missing chunk as zeros
+            raise damage[0]
+        options = None if store.folder.is_local else {"use_listings_cache": False}
+        nodes[name] = xarray.open_datatree(
+            store.folder.url, engine="zarr", chunks=None, storage_options=options
+        )
+    return xarray.DataTree.from_dict(nodes)
+
+
+def ranked_table(output: Output, name: str) -> RankedTable:
+    if "apply" not in output.stores():
+        raise StoreError(f"{output.folder.url} holds no {name!r}: its job had no [apply] section.")
+    return RankedTable(output.store("apply"), name)
+
+
+def _as_sequence(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def frames(
+    rows: RankedTable, label: str | Sequence[str] = (), image: str | Sequence[str] = (),
+    min_score: float | None = None, top: int | None = None,
+) -> Iterator[pd.DataFrame]:  # fmt: skip
+    """The chosen rows, best first, in batches."""
+    labels, images = _as_sequence(label), _as_sequence(image)
+    for name in labels:
+        if name not in rows.labels:
+            nearest = difflib.get_close_matches(name, rows.labels, 1, cutoff=0)[0]
+            raise InputError(f"There is no label {name!r}; did you mean {nearest!r}?")
+    if top is not None and top < 0:
+        raise InputError(f"top must not be negative, and is {top}.")
+    # An image is asked for by its name or its file's. One without boxes is not in the table.
+    found = [_places(rows, name) or _places(rows, name.rpartition(".")[0]) or [-1] for name in images]
+    batches = rows.rows([rows.labels.index(name) for name in labels], [p[0] for p in found], min_score, top)
+    return (pd.DataFrame(columns) for columns in batches)
+
+
+def _places(rows: RankedTable, name: str) -> list[int]:
+    return np.flatnonzero(rows.image_names == name).tolist()
+
+
+def table(
+    output: Location, name: str, *, label: str | Sequence[str] = (), image: str | Sequence[str] = (),
+    min_score: float | None = None, top: int | None = None,
+) -> pd.DataFrame:  # fmt: skip
+    """The rows of "rescored" or "found" that `ctxdask query` would print, best first."""
+    rows = ranked_table(output_at(output), name)
+    return pd.concat(frames(rows, label, image, min_score, top), ignore_index=True)

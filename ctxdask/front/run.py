@@ -1,0 +1,67 @@
+"""Running a job."""
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+import distributed
+
+from ctxdask.core.errors import InputError, StoreError
+from ctxdask.front import results
+from ctxdask.front.job import Job
+from ctxdask.front.locations import Location
+from ctxdask.front.planning import make_plan, worker_needs
+from ctxdask.stages import cluster, sandbox
+from ctxdask.stages.pipeline import run_stages
+from ctxdask.stages.runner import Runner
+
+if TYPE_CHECKING:
+    import xarray
+
+
+def run(job: Job | Location, client: distributed.Client | None = None) -> "xarray.DataTree":
+    """Run a job, or the job file at a path, and return the opened results.
+
+    Finished stages are skipped. With no `client`, a cluster is started on this machine, and stopped after.
+    """
+    job = job if isinstance(job, Job) else Job.load(job)
+    execute(job, client=client)
+    return results.open(job.locate(job.output))
+
+
+def execute(
+    job: Job, *, client: distributed.Client | None = None, scheduler: str | None = None,
+    workers: int | None = None, verify: bool = False,
+) -> dict[str, Any]:  # fmt: skip
+    """Run a job on a client, on a scheduler's address or on local workers, and return its metrics."""
+    plan = make_plan(job)
+    needs = worker_needs(plan)
+    if client is None and scheduler is None and (problem := cluster.missing_extra(needs)):
+        raise InputError(f"{problem}.")
+    with contextlib.ExitStack() as stack:
+
+        def connect() -> distributed.Client:
+            if client is None and scheduler is None:
+                return stack.enter_context(cluster.local_client(workers))
+            remote = client or stack.enter_context(cluster.remote_client(str(scheduler)))
+            cluster.check_workers(remote, needs)
+            stack.push(lambda failure, *_: None if failure else _free_workers(remote))
+            return remote
+
+        try:
+            plan.output.refuse_foreign_files()
+            runner = Runner(plan.output, stack.enter_context(plan.output.lease()), connect, verify)
+            for name, part in plan.parts.items():
+                for note in part.split.notes:
+                    runner.note(f"[{name}] {note}")
+            metrics = run_stages(runner, plan)
+            runner.journal["finished"] = True
+            runner.save_journal()
+        except OSError as error:
+            raise StoreError(
+                f"Storage failed: {error}. Finished blocks are kept; run again to resume."
+            ) from error
+    return metrics
+
+
+def _free_workers(client: distributed.Client) -> None:
+    client.run(sandbox.close_idle_children, on_error="ignore")

@@ -1,0 +1,64 @@
+"""Handles on stored models. Tasks carry the handle, and each worker loads the model once."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from ctxdask.core.errors import StoreError
+from ctxdask.core.fitted import Fitted
+from ctxdask.store.folder import Folder
+from ctxdask.store.group import DamageError, Group, Mark, fingerprint
+from ctxdask.store.models import read_model
+from ctxdask.store.root import Store
+
+FEATURES_OF_LAYER = {"words": "sift", "patches": "dinov2", "gist": "dinov2"}
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    group: Group
+    identity: str  # a fingerprint of its content
+    about: dict[str, Any] = field(compare=False)  # labels, layers, settings and vocabularies
+
+    @classmethod
+    def of(cls, group: Group, mark: Mark) -> "StoredModel":
+        return cls(group, identity_of(mark), {k: v for k, v in mark.notes.items() if k != "info"})
+
+    def load(self) -> Fitted:
+        return _load(self)
+
+
+def identity_of(mark: Mark) -> str:
+    return fingerprint(mark.objects, mark.notes)
+
+
+def model_attributes(mark: Mark) -> dict[str, Any]:
+    return {"identity": identity_of(mark), **mark.notes}
+
+
+@lru_cache(maxsize=8)
+def _load(model: StoredModel) -> Fitted:
+    mark = model.group.required_mark()
+    if identity_of(mark) != model.identity:
+        raise DamageError(model.group, None, "it changed while in use")
+    return read_model(model.group, mark)
+
+
+def open_model_store(folder: Folder) -> Store:
+    """A model.zarr, given itself or the output that holds it."""
+    return Store(folder / "model.zarr" if folder.exists("model.zarr") else folder)
+
+
+def finished_models(store: Store) -> dict[str, StoredModel]:
+    """A store's models by group: "rescore", "search", and the vocabularies that they read."""
+    models = {name: StoredModel.of(store.group(name), store.finished_mark(name)) for name in store.listed()}
+    identities = {name: model.identity for name, model in models.items()}
+    # A model whose vocabulary has since been fitted anew would misread every cell.
+    usable = {
+        name: model
+        for name, model in models.items()
+        if model.about.get("vocabularies", {}).items() <= identities.items()
+    }
+    if not usable.keys() & {"rescore", "search"}:
+        raise StoreError(f"{store.folder.url} holds no finished model.")
+    return usable

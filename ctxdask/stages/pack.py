@@ -1,0 +1,98 @@
+"""Packing the blocks' boxes into one flat table, best first."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.fitted import Step
+from ctxdask.stages.block import ImageBlock
+from ctxdask.stages.inventory import Collection
+from ctxdask.stages.models import StoredModel
+from ctxdask.stages.runner import WholeStage
+from ctxdask.store import schema
+from ctxdask.store.arrays import Variable
+from ctxdask.store.group import Group, Mark, fingerprint
+
+
+def gather(
+    blocks: Sequence[ImageBlock], group: str, labels: Sequence[str], rename: Mapping[str, str] | None = None
+) -> Boxes:
+    """The blocks' boxes in block order, with `image` as the place in the job."""
+    return Boxes.join([block.placed(block.boxes(group, labels, rename)) for block in blocks])
+
+
+def gather_column(blocks: Sequence[ImageBlock], group: str, name: str) -> np.ndarray:
+    """Another column of the rows that `gather` gives, of a group that holds only live rows."""
+    return np.concatenate([block.read(group, [name])[name] for block in blocks])
+
+
+def _label_ranks(label: np.ndarray) -> np.ndarray:
+    """Each row's place among the rows of its label."""
+    order = np.argsort(label, kind="stable")
+    counts = np.bincount(label)
+    rank = np.empty(len(label), np.int64)
+    rank[order] = np.arange(len(label)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return rank
+
+
+def _image_columns(blocks: Sequence[ImageBlock], places: np.ndarray) -> dict[str, Any]:
+    columns = {
+        "image_name": np.empty(len(places), object),
+        "image_width": np.zeros(len(places), np.int32),
+        "image_height": np.zeros(len(places), np.int32),
+        "image_failed": np.zeros(len(places), bool),
+    }
+    for block in blocks:
+        rows = np.searchsorted(places, block.positions)
+        slots = np.flatnonzero(rows < np.searchsorted(places, block.positions, side="right"))
+        if len(slots):
+            sizes = block.read("decoded", ("width", "height"))
+            columns["image_name"][rows[slots]] = [block.names[slot] for slot in slots.tolist()]
+            columns["image_width"][rows[slots]] = sizes["width"][slots]
+            columns["image_height"][rows[slots]] = sizes["height"][slots]
+            columns["image_failed"][rows[slots]] = [slot in block.errors for slot in slots.tolist()]
+    return columns
+
+
+def _pack(
+    target: Group, key: str, blocks: Sequence[ImageBlock], source: str, labels: Sequence[str],
+    top: int | None, parts: Sequence[str] | None,
+) -> Mark:  # fmt: skip
+    def columns() -> Iterator[tuple[Variable, Any]]:
+        boxes = gather(blocks, source, labels)
+        order = boxes.ranking()
+        rank = _label_ranks(boxes.label[order])
+        if top is not None:
+            order, rank = order[rank < top], rank[rank < top]
+        boxes = boxes[order]
+        places, image = np.unique(boxes.image, return_inverse=True)
+        values = {**vars(boxes), "image": image, "rank": rank, "label_name": labels}
+        yield from schema.fill(schema.RANKED, **values, **_image_columns(blocks, places))
+        del boxes, values, image, rank
+        if parts is not None:
+            yield schema.PART, parts
+            for variable in schema.EXPLANATION:
+                yield variable, gather_column(blocks, source, variable.name)[order]
+
+    return target.write(None, key, columns())
+
+
+def pack_stage(
+    collection: Collection, source: str, target: str, model: StoredModel, attributes: Mapping[str, Any],
+    *, top: int | None = None, parts: Sequence[str] | None = None,
+) -> WholeStage:  # fmt: skip
+    key = fingerprint(collection.fingerprint([source]), top)
+    blocks = list(collection.blocks.values())
+    pack = partial(
+        _pack, collection.store.group(target), key, blocks, source, model.about["labels"], top, parts
+    )
+    return WholeStage(
+        collection.store,
+        target,
+        key,
+        lambda: [Step("pack", pack)],
+        lambda _: {"model": model.identity, **attributes},
+    )

@@ -1,0 +1,226 @@
+"""The order of the stages."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.errors import InputError
+from ctxdask.rescoring.overfit import seen_training_note
+from ctxdask.stages.decode import decode_images
+from ctxdask.stages.evaluate import evaluation_stage
+from ctxdask.stages.inventory import take_inventory
+from ctxdask.stages.models import FEATURES_OF_LAYER, StoredModel, finished_models, model_attributes
+from ctxdask.stages.pack import gather, pack_stage
+from ctxdask.stages.plan import Plan
+from ctxdask.stages.recipe import Recipe
+from ctxdask.stages.rescore import load_rescorer, rescore_blocks
+from ctxdask.stages.runner import Runner, WholeStage
+from ctxdask.stages.sandbox import Sandbox
+from ctxdask.stages.search import detect_by_search, half_of, load_searcher, search_blocks
+from ctxdask.stages.training import Trainer, search_layers
+from ctxdask.stages.vocabulary import fit_vocabulary
+from ctxdask.store.group import DamageError, fingerprint
+from ctxdask.store.models import write_model
+from ctxdask.store.output import METRICS
+
+_BLOCKS_COMPARED = 8
+
+
+def run_stages(runner: Runner, plan: Plan) -> dict[str, Any]:
+    """Bring the output up to date, and return its metrics. Damage met on the way is repaired."""
+    repaired = set()
+    while True:
+        try:
+            return _Pipeline(runner, plan).run()
+        except DamageError as error:
+            ours = error.group.store.url.startswith(f"{plan.output.folder.url}/")
+            if not ours or (error.group, error.block) in repaired:
+                raise
+            repaired.add((error.group, error.block))
+            runner.discard(error)
+            runner.verify = True  # where there is some damage, there may be more
+
+
+class _Pipeline:
+    def __init__(self, runner: Runner, plan: Plan) -> None:
+        self.runner, self.plan = runner, plan
+        self.sandbox = Sandbox(runner.run_id, plan.image_timeout)
+        self.model_store = plan.output.store("model")
+        self.models: dict[str, StoredModel] = {}
+        self.collections = {name: take_inventory(runner, plan, name) for name in plan.parts}
+        self.recipes: dict[str, Recipe] = {}
+
+    def run(self) -> dict[str, Any]:
+        self.model_store.create()
+        if self.plan.model:
+            self._copy_model()
+        self._decode()
+        if not self.plan.model:
+            self._train()
+        metrics: dict[str, Any] = {"images": {}, "failed": {}, "tables": []}
+        for name, collection in self.collections.items():
+            metrics["images"][name] = len(collection.part.split.images.names)
+            metrics["failed"][name] = sum(len(block.errors) for block in collection.blocks.values())
+        for job in self._jobs():
+            info = self.models[job].load().info
+            metrics[job] = {"model": self.models[job].identity, "training": info.get("report", {})}
+            for note in info.get("notes", ()):
+                self.runner.note(note)
+        if "apply" in self.collections:
+            self._apply(metrics)
+        self.plan.output.folder.write_json(METRICS, metrics)
+        return metrics
+
+    def _jobs(self) -> list[str]:
+        return [job for job in ("rescore", "search") if getattr(self.plan, job) is not None]
+
+    def _copy_model(self) -> None:
+        """The output keeps the model that made it."""
+        assert self.plan.model is not None
+        given = finished_models(self.plan.model)
+        needed = self.plan.needed_models
+        for name in dict.fromkeys(
+            [*(v for job in needed for v in given[job].about["vocabularies"]), *needed]
+        ):
+            group, source = self.model_store.group(name), given[name]
+            mark = self.runner.sound_marks(self.model_store, name).get(None)
+            if mark is None or StoredModel.of(group, mark) != replace(source, group=group):
+                fitted = source.load()
+                self.model_store.unlist(name)
+                mark = write_model(group, source.group.required_mark().key, fitted, source.about)
+            self.runner.publish_whole(self.model_store, name, mark, model_attributes(mark))
+            self.models[name] = StoredModel.of(group, mark)
+
+    def _layers(self) -> list[str]:
+        plan = self.plan
+        if plan.model:
+            return [layer for job in self.plan.needed_models for layer in self.models[job].about["layers"]]
+        searched = search_layers(plan.search_settings.features) if plan.needs_searcher else ()
+        return [*(plan.rescore.layers if plan.rescore else ()), *searched]
+
+    def _decode(self) -> None:
+        layers, collections = self._layers(), list(self.collections.values())
+        kinds = sorted({FEATURES_OF_LAYER[layer] for layer in layers if layer in FEATURES_OF_LAYER})
+        if not self.plan.model:
+            sources = collections[:1] if collections[0].part.complete else collections
+            for features in kinds:
+                self.models[features] = fit_vocabulary(
+                    self.runner, self.plan, features, sources, self.sandbox
+                )
+        for collection in collections:
+            detector = collection.part.detector
+            on_pixels = detector if detector and not detector.is_search else None
+            recipe = Recipe.of(layers, [self.models[features] for features in kinds], on_pixels)
+            other = next((other for other in collections if other is not collection), None)
+            decode_images(self.runner, collection, recipe, self.sandbox, other)
+            self.recipes[collection.name] = recipe
+            if on_pixels:
+                self._check_detector_labels(collection.name)
+
+    def _check_detector_labels(self, name: str) -> None:
+        collection = self.collections[name]
+        counts = sum((Counter(m.notes["labels"]) for m in collection.marks["detections"].values()), Counter())
+        rename = collection.part.rename
+        unknown = {
+            label: n for label, n in counts.items() if rename.get(label, label) not in self.plan.labels
+        }
+        named = ", ".join(map(repr, sorted(unknown)[:10]))
+        if unknown and len(unknown) == len(counts):
+            raise InputError(
+                f"The detector's labels ({named}) match none of the job's "
+                f"({', '.join(self.plan.labels[:10])}). Map them with `rename` under [{name}]."
+            )
+        if unknown:
+            self.runner.note(
+                f"[{name}] {sum(unknown.values())} detections of other labels are left out: {named}."
+            )
+
+    def _train(self) -> None:
+        plan, train = self.plan, self.collections["train"]
+        trainer = Trainer(self.runner, plan, self.collections, self.recipes["train"])
+        stages = [trainer.searcher(self.model_store)] if plan.needs_searcher else []
+        version = None
+        if train.part.detector and train.part.detector.is_search:
+            # A searcher's scores on its own training images are too good: each half gets the other's.
+            halves = np.array([half_of(name, plan.seed) for name in train.part.split.images.names])
+            others = [trainer.searcher(train.store, f"search_for_half_{h}", halves != h) for h in (0, 1)]
+            searchers = list(trainer.fit(others).values())
+            version = detect_by_search(self.runner, train, searchers, plan.search_settings, plan.seed)
+        if plan.rescore is not None:
+            stages.append(trainer.rescorer(self.model_store, version))
+        self.models |= trainer.fit(stages)
+
+    def _apply(self, metrics: dict[str, Any]) -> None:
+        plan, apply = self.plan, self.collections["apply"]
+        if apply.part.detector and apply.part.detector.is_search:
+            detect_by_search(self.runner, apply, [self.models["search"]], plan.search_settings, plan.seed)
+        evaluated = apply.part.split.truth is not None and apply.part.complete
+        packs: list[WholeStage] = []
+        evaluations: dict[str, WholeStage] = {}
+
+        def finish(job: str, source: str, target: str, calibrated: bool, **packing: Any) -> None:
+            packs.append(
+                pack_stage(apply, source, target, self.models[job], {"calibrated": calibrated}, **packing)
+            )
+            if evaluated:
+                train = self.collections.get("train")
+                evaluations[job] = evaluation_stage(
+                    plan, apply, train, source, f"{target}_metrics", calibrated
+                )
+
+        if plan.rescore is not None and "detections" in apply.marks:
+            rescore_blocks(self.runner, apply, self.models["rescore"])
+            self._compare_with_training_detections()
+            rescorer = load_rescorer(self.models["rescore"])
+            finish("rescore", "scored", "rescored", rescorer.calibrated, parts=rescorer.parts)
+        if plan.search is not None:
+            model, top = self.models["search"], None if plan.search.top == "all" else plan.search.top
+            # Evaluation scores every image's best boxes, so it can discard none.
+            counts = search_blocks(
+                self.runner, apply, model, plan.search, None if evaluated else top, self._judged()
+            )
+            metrics["search"]["work"] = counts
+            finish("search", "candidates", "found", load_searcher(model).calibrated, top=top)
+        marks = self.runner.run_whole("packing and evaluating", [*evaluations.values(), *packs])
+        for job, mark in zip(evaluations, marks, strict=False):
+            metrics[job] |= {key: value for key, value in mark.notes.items() if key != "curves"}
+            if mark.notes["left_out"]:
+                self.runner.note(
+                    f"The metrics leave out {mark.notes['left_out']} images that are also in [train]."
+                )
+        metrics["tables"] = [pack.group for pack in packs]
+        self._store_source_ids()
+
+    def _compare_with_training_detections(self) -> None:
+        apply = self.collections["apply"]
+        blocks = list(apply.blocks.values())
+        blocks = blocks[:: -(-len(blocks) // _BLOCKS_COMPARED)] if len(blocks) > 64 else blocks
+        detections = gather(blocks, "detections", self.plan.labels, apply.part.rename)
+        images = sum(len(block.live) for block in blocks)
+        if note := seen_training_note(self.models["rescore"].load(), detections, images):
+            self.runner.note(note)
+
+    def _judged(self) -> Boxes:
+        """The partial labels and verdicts that lie in [apply]'s images, sorted by their places there."""
+        train = self.collections.get("train")
+        truth = train.part.split.truth if train else None
+        if train is None or truth is None:
+            return Boxes.of()
+        partial = train.part.split.partial | (not train.part.complete)
+        truth = truth[partial[truth.image] | (truth.flag == Flag.REJECTED)]
+        places = train.places_of(self.collections["apply"]) if len(truth) else {}
+        image = np.array([places.get(place, -1) for place in truth.image.tolist()], np.int32)
+        judged = replace(truth, image=image)[image >= 0]
+        return judged[np.argsort(judged.image, kind="stable")]
+
+    def _store_source_ids(self) -> None:
+        """Kept in a done mark and not in the root, which every reader parses."""
+        apply = self.collections["apply"]
+        ids = apply.part.split.source_ids
+        mark = self.runner.sound_marks(apply.store, "source_ids").get(None)
+        if mark is None or mark.key != fingerprint(ids):
+            mark = apply.store.group("source_ids").write(None, fingerprint(ids), [], ids)
+        self.runner.publish_whole(apply.store, "source_ids", mark, {})

@@ -1,0 +1,51 @@
+"""What the stages are asked to do: a job with its inputs read and checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ctxdask.formats.split import Split
+from ctxdask.localize.settings import SearchSettings
+from ctxdask.metrics.settings import EvaluateSettings
+from ctxdask.rescoring.settings import RescoreSettings
+from ctxdask.stages.detector import Detector
+from ctxdask.store.output import Output
+from ctxdask.store.root import Store
+
+
+@dataclass(frozen=True)
+class Part:
+    """The training images, or those that the model is applied to. Its boxes use the plan's labels."""
+
+    split: Split
+    complete: bool
+    detector: Detector | None  # run on the workers; None if the detections are in the split, or absent
+    rename: Mapping[str, str]  # from the detector's labels to the plan's
+
+
+@dataclass(frozen=True)
+class Plan:
+    output: Output
+    labels: tuple[str, ...]
+    parts: Mapping[str, Part]  # by store: "train", "apply" or both
+    model: Store | None  # in place of training
+    rescore: RescoreSettings | None
+    search: SearchSettings | None
+    rule: EvaluateSettings
+    seed: int
+    block_size: int | None
+    image_timeout: float
+
+    @property
+    def search_settings(self) -> SearchSettings:
+        """The search's settings, which also serve it as a detector, and set the feature grid."""
+        return self.search or SearchSettings()
+
+    @property
+    def needs_searcher(self) -> bool:
+        return self.search is not None or any(
+            part.detector is not None and part.detector.is_search for part in self.parts.values()
+        )
+
+    @property
+    def needed_models(self) -> list[str]:
+        return ["rescore"] * (self.rescore is not None) + ["search"] * self.needs_searcher

@@ -1,0 +1,174 @@
+"""The block runner. It owns resuming, committing and progress; a stage only declares its work."""
+
+import contextlib
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import distributed
+
+from ctxdask.core.fitted import Step
+from ctxdask.stages import tasks
+from ctxdask.stages.progress import Progress, say
+from ctxdask.store.group import Block, DamageError, Mark
+from ctxdask.store.lease import Lease
+from ctxdask.store.output import Output
+from ctxdask.store.root import Store
+
+Marks = dict[Block, Mark]
+
+
+@dataclass(frozen=True)
+class BlockStage:
+    """Work that one task does for each block."""
+
+    title: str
+    store: Store
+    writes: Mapping[str, Mapping[str, Any]]  # each group's attributes
+    images: Mapping[int, int]  # how many each block holds
+    key: Callable[[str, int], str]  # covers everything that a group's block is made from
+    task: Callable[[int, Sequence[str]], Callable[[], dict[str, Mark]]]  # for a block's outdated groups
+    observe: Callable[[int, Mapping[str, Mark]], None] = lambda block, marks: None  # each block, once done
+
+
+@dataclass(frozen=True)
+class WholeStage:
+    """A group that the last step of a graph writes whole, returning its mark."""
+
+    store: Store
+    group: str
+    key: str
+    graph: Callable[[], Sequence[Step]]
+    attributes: Callable[[Mark], Mapping[str, Any]] = lambda mark: {}
+
+
+@dataclass
+class Runner:
+    output: Output
+    lease: Lease
+    connect: Callable[[], distributed.Client]
+    verify: bool = False
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    journal: dict[str, Any] = field(
+        default_factory=lambda: {"done": [], "running": [], "seconds": {}, "tasks": 0, "notes": []}
+    )
+
+    @cached_property
+    def client(self) -> distributed.Client:
+        """Connected on first use, so a rerun with nothing to do starts no cluster."""
+        return self.connect()
+
+    def note(self, message: str) -> None:
+        if message not in self.journal["notes"]:
+            self.journal["notes"].append(message)
+            say(f"Note: {message}")
+
+    def sound_marks(self, store: Store, group: str) -> Marks:
+        """The marks of a group's undamaged blocks. Damaged blocks are removed, to be made again."""
+        marks, damage = store.group(group).survey(self.verify)
+        for error in damage:
+            self.discard(error)
+        return marks
+
+    def discard(self, damage: DamageError) -> None:
+        group = damage.group
+        self.note(f"{group.folder.url} was damaged ({damage.detail}). That part is made again.")
+        Store(group.store).unlist(group.name)
+        if mark := group.mark(damage.block):
+            group.remove(damage.block, mark)
+
+    def confirm(self, store: Store, group: str) -> None:
+        """Record that a listed group is up to date."""
+        if _address(store, group) not in self.journal["done"]:
+            self.journal["done"].append(_address(store, group))
+
+    def save_journal(self) -> None:
+        self.output.write_journal(self.journal)
+
+    @contextlib.contextmanager
+    def _working(self, title: str, groups: Sequence[tuple[Store, str]]) -> Iterator[None]:
+        self.client  # noqa: B018  (old results stay listed if there is no cluster to be had)
+        self.lease.check()
+        self.journal["running"] = [_address(*group) for group in groups]
+        self.save_journal()
+        for store, group in groups:
+            store.unlist(group)
+        started = time.monotonic()
+        yield
+        self.lease.check()
+        seconds = self.journal["seconds"]
+        seconds[title] = round(seconds.get(title, 0) + time.monotonic() - started, 3)
+        self.journal["running"] = []
+
+    def run_blocks(self, stage: BlockStage) -> dict[str, Marks]:
+        """Bring each of the stage's groups up to date, and return their marks."""
+        marks = {group: self.sound_marks(stage.store, group) for group in stage.writes}
+        outdated: dict[int, list[str]] = {}
+        for block in stage.images:
+            found = {group: marks[group][block] for group in marks if block in marks[group]}
+            stale = [g for g in marks if g not in found or found[g].key != stage.key(g, block)]
+            if stale:
+                outdated[block] = stale
+            else:
+                stage.observe(block, found)
+        if outdated:
+            with self._working(stage.title, [(stage.store, group) for group in marks]):
+                self._redo(stage, outdated, marks)
+        for group, attributes in stage.writes.items():
+            for unused in marks[group].keys() - stage.images.keys():
+                stage.store.unlist(group)
+                stage.store.group(group).remove(unused, marks[group].pop(unused))
+            stage.store.publish(group, marks[group], attributes)
+            self.confirm(stage.store, group)
+        return marks
+
+    def _redo(self, stage: BlockStage, outdated: Mapping[int, list[str]], marks: Mapping[str, Marks]) -> None:
+        total = sum(stage.images.values())
+        done = total - sum(stage.images[block] for block in outdated)
+        # Spread over the collection, so that early blocks are a fair sample of it.
+        order = sorted(outdated, key=lambda block: block * 0.6180339887 % 1)
+
+        def graph(block: int) -> list[Step]:
+            self.journal["tasks"] += 1
+            return [Step(stage.title.replace(" ", "_"), stage.task(block, outdated[block]))]
+
+        with contextlib.closing(Progress(stage.title, total, done, "images")) as progress:
+            for block, written in tasks.execute(self.client, order, graph, lambda _: self.lease.check()):
+                for group, mark in written.items():
+                    marks[group][block] = mark
+                stage.observe(block, {group: marks[group][block] for group in marks})
+                progress.advance(stage.images[block])
+
+    def run_whole(self, title: str, stages: Sequence[WholeStage]) -> list[Mark]:
+        """Bring groups up to date side by side, and return their marks."""
+        marks: dict[int, Mark] = {}
+        for number, stage in enumerate(stages):
+            mark = self.sound_marks(stage.store, stage.group).get(None)
+            if mark and mark.key == stage.key:
+                marks[number] = mark
+        graphs = {number: stage.graph() for number, stage in enumerate(stages) if number not in marks}
+        if graphs:
+            steps = sum(map(len, graphs.values()))
+            self.journal["tasks"] += steps
+            groups = [(stages[number].store, stages[number].group) for number in graphs]
+            with self._working(title, groups), contextlib.closing(Progress(title, steps, 0, "steps")) as bar:
+
+                def tick(finished: int) -> None:
+                    self.lease.check()
+                    bar.advance(finished)
+
+                marks.update(tasks.execute(self.client, graphs, graphs.__getitem__, tick))
+        for number, stage in enumerate(stages):
+            self.publish_whole(stage.store, stage.group, marks[number], stage.attributes(marks[number]))
+        return [marks[number] for number in range(len(stages))]
+
+    def publish_whole(self, store: Store, group: str, mark: Mark, attributes: Mapping[str, Any]) -> None:
+        store.publish(group, {None: mark}, {"fingerprint": mark.key, **attributes})
+        self.confirm(store, group)
+
+
+def _address(store: Store, group: str) -> str:
+    return f"{store.folder.url.rpartition('/')[2]}/{group}"

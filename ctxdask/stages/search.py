@@ -1,0 +1,163 @@
+"""Multi-image search across workers, with thresholds that the client shares between blocks."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.seeds import stable_hash
+from ctxdask.localize.model import Searcher
+from ctxdask.localize.settings import SearchSettings
+from ctxdask.stages.block import ImageBlock
+from ctxdask.stages.inventory import Collection
+from ctxdask.stages.models import StoredModel
+from ctxdask.stages.runner import BlockStage, Runner
+from ctxdask.store.group import Mark, fingerprint
+from ctxdask.store.tables import box_columns, boxes_of_image
+
+Floors = Sequence[float | None]  # per label; None until the label has its k boxes
+
+
+@lru_cache(maxsize=4)
+def load_searcher(model: StoredModel) -> Searcher:
+    return Searcher(model.load())
+
+
+def half_of(name: str, seed: int) -> int:
+    return stable_hash(seed, "half", name) % 2
+
+
+def _search(
+    block: ImageBlock, slots: Sequence[int], model: StoredModel, settings: SearchSettings,
+    top: int | None = None, floors: Floors | None = None, judged: Boxes | None = None,
+) -> tuple[Boxes, dict[str, int]]:  # fmt: skip
+    searcher = load_searcher(model)
+    found, counts = searcher.search(
+        block.scenes(searcher.layers, slots),
+        per_image=settings.per_image,
+        method=settings.method,
+        top=top,
+        floors=None if floors is None else np.array([-np.inf if f is None else f for f in floors]),
+        judged=[boxes_of_image(judged, slot) for slot in slots] if judged else None,
+    )
+    return replace(found, image=np.array(slots, np.int32)[found.image]), counts
+
+
+def _write(
+    block: ImageBlock, group: str, key: str, found: Boxes, labels: Sequence[str], **notes: object
+) -> dict[str, Mark]:
+    found = found[found.ranking()]
+    columns = box_columns(found[np.argsort(found.image, kind="stable")], labels, len(block.names))
+    return {group: block.store.group(group).write(block.number, key, columns, notes)}
+
+
+def _search_block(
+    block: ImageBlock, key: str, model: StoredModel, settings: SearchSettings, top: int | None,
+    floors: Floors, judged: Boxes,
+) -> dict[str, Mark]:  # fmt: skip
+    labels = model.about["labels"]
+    found, counts = _search(block, block.usable, model, settings, top, floors if top else None, judged)
+    best = [np.sort(found.score[found.label == n])[::-1][: top or 0].tolist() for n in range(len(labels))]
+    return _write(block, "candidates", key, found, labels, floors=floors, best=best, counts=counts)
+
+
+@dataclass
+class _Thresholds:
+    """The k-th best score of each label among the blocks seen so far."""
+
+    top: int | None
+    best: list[np.ndarray]
+
+    def add(self, scores: Sequence[Sequence[float]]) -> None:
+        for label, new in enumerate(scores):
+            if new:
+                self.best[label] = np.sort(np.concatenate([self.best[label], new]))[::-1][: self.top]
+
+    @property
+    def floors(self) -> Floors:
+        return [float(best[-1]) if len(best) == self.top else None for best in self.best]
+
+    def hides_nothing(self, given: Floors) -> bool:
+        """Whether a block searched with the `given` floors kept every box that can still enter."""
+        pairs = zip(given, self.floors, strict=True)
+        return all(old is None or (now is not None and old <= now) for old, now in pairs)
+
+
+def search_blocks(
+    runner: Runner, collection: Collection, model: StoredModel, settings: SearchSettings, top: int | None,
+    judged: Boxes,
+) -> dict[str, int]:  # fmt: skip
+    """Store each block's boxes that may be in the `top` k, or with None all, and count the work saved."""
+
+    def key(group: str, number: int) -> str:
+        block = collection.blocks[number]
+        inputs = collection.keys(model.about["layers"], number)
+        request = settings.per_image, settings.method, top, vars(block.share(judged))
+        return fingerprint(model.identity, request, block.state, inputs)
+
+    def run_outdated() -> _Thresholds:
+        thresholds = _Thresholds(top, [np.empty(0) for _ in model.about["labels"]])
+
+        def task(number: int, _: Sequence[str]) -> partial[dict[str, Mark]]:
+            block = collection.blocks[number]
+            return partial(
+                _search_block, block, key("candidates", number), model, settings, top, thresholds.floors,
+                block.share(judged),
+            )  # fmt: skip
+
+        def observe(_: int, marks: Mapping[str, Mark]) -> None:
+            thresholds.add(marks["candidates"].notes["best"])
+
+        writes = {"candidates": {"model": model.identity}}
+        stage = BlockStage("searching", collection.store, writes, collection.counts, key, task, observe)
+        collection.marks |= runner.run_blocks(stage)
+        return thresholds
+
+    while True:
+        # Removing images lowers the thresholds, and a block that was searched with higher ones is redone.
+        thresholds, marks = run_outdated(), collection.marks["candidates"]
+        too_strict = [n for n, mark in marks.items() if not thresholds.hides_nothing(mark.notes["floors"])]
+        if not too_strict:
+            return dict(sum((Counter(mark.notes["counts"]) for mark in marks.values()), Counter()))
+        collection.store.unlist("candidates")
+        for number in too_strict:
+            collection.store.group("candidates").remove(number, marks[number])
+
+
+def _detect_block(
+    block: ImageBlock, key: str, models: Sequence[StoredModel], settings: SearchSettings, seed: int
+) -> dict[str, Mark]:
+    tables = []
+    for half, model in enumerate(models):
+        slots = [slot for slot in block.usable if half_of(block.names[slot], seed) % len(models) == half]
+        tables.append(_search(block, slots, model, settings)[0])
+    return _write(block, "detections", key, Boxes.join(tables), models[0].about["labels"])
+
+
+def detect_by_search(
+    runner: Runner, collection: Collection, models: Sequence[StoredModel], settings: SearchSettings, seed: int
+) -> str:
+    """Store every image's best boxes as its detections, and return what they depend on.
+
+    With two models, each serves one half of the images.
+    """
+    version = fingerprint([model.identity for model in models], settings.per_image, seed)
+
+    def key(group: str, number: int) -> str:
+        inputs = collection.keys(models[0].about["layers"], number)
+        return fingerprint(version, collection.blocks[number].state, inputs)
+
+    def task(number: int, _: Sequence[str]) -> partial[dict[str, Mark]]:
+        return partial(
+            _detect_block, collection.blocks[number], key("detections", number), models, settings, seed
+        )
+
+    writes = {"detections": {"fingerprint": version}}
+    title = f"{collection.name} detection by search"
+    collection.marks |= runner.run_blocks(
+        BlockStage(title, collection.store, writes, collection.counts, key, task)
+    )
+    return version

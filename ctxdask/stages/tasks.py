@@ -1,0 +1,114 @@
+"""Running pieces of work on the cluster: a bounded window of them, with retries."""
+
+import errno
+import queue
+import time
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from functools import cache
+from typing import Any, TypeVar
+
+import distributed
+from threadpoolctl import threadpool_limits
+
+from ctxdask.core.errors import CtxdaskError
+from ctxdask.core.fitted import Step
+
+Item = TypeVar("Item", bound=Hashable)
+
+_ATTEMPTS = 4
+_LASTING_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EFBIG}
+
+
+@cache
+def _use_one_thread() -> None:
+    """The thread count can change a matrix product's last bits."""
+    import scipy.linalg  # noqa: F401  (loads its BLAS, so that the limit reaches it)
+
+    threadpool_limits(1)
+
+
+def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run on a worker, waiting out storage errors that may pass. Every task can be repeated."""
+    _use_one_thread()
+    for attempt in range(_ATTEMPTS - 1):
+        try:
+            return function(*arguments)
+        except OSError as error:
+            if error.errno in _LASTING_ERRORS:
+                raise
+            time.sleep(2**attempt)
+    return function(*arguments)
+
+
+def _submit(client: distributed.Client, graph: Sequence[Step]) -> list[distributed.Future]:
+    futures: dict[str, distributed.Future] = {}
+    for step in graph:
+        # Dask groups its timings by the words before the first hyphen.
+        key = f"{step.key}-{uuid.uuid4().hex}"
+        futures[step.key] = client.submit(_attempt, step.run, *(futures[n] for n in step.needs), key=key)
+    return list(futures.values())
+
+
+def execute(
+    client: distributed.Client,
+    items: Iterable[Item],
+    graph_of: Callable[[Item], Sequence[Step]],
+    on_tick: Callable[[int], None],
+) -> Iterator[tuple[Item, Any]]:
+    """Yield each item with the result of its graph's last step, as they finish.
+
+    A step is called with the results of those that it needs. A graph is built only when it is submitted,
+    so it can use what earlier items found. `on_tick` is told how many steps have just finished.
+    """
+    waiting = deque(items)
+    running: dict[str, tuple[Item, distributed.Future]] = {}
+    ended: queue.SimpleQueue[str] = queue.SimpleQueue()
+    losses: Counter[Item] = Counter()
+    window, measured = 0, 0.0
+    try:
+        while waiting or running:
+            if time.monotonic() - measured > 5:  # workers may join and leave
+                window, measured = 2 * sum(_threads(client)) + 1, time.monotonic()
+            while waiting and len(running) < window:
+                item = waiting.popleft()
+                futures = _submit(client, graph_of(item))
+                running[str(futures[-1].key)] = item, futures[-1]
+                while futures:  # keep no step's result alive for longer than the graph needs it
+                    futures.pop().add_done_callback(lambda future: ended.put(str(future.key)))
+            try:
+                key = ended.get(timeout=1)
+            except queue.Empty:
+                on_tick(0)
+                continue
+            on_tick(1)
+            if key not in running:
+                continue
+            item, future = running.pop(key)
+            try:
+                result = future.result()
+            except distributed.KilledWorker as error:
+                losses[item] += 1
+                if losses[item] == _ATTEMPTS:
+                    raise CtxdaskError(f"Workers keep dying, perhaps for lack of memory: {error}") from None
+                waiting.append(item)
+            except CancelledError as error:
+                raise _scheduler_lost(error) from None
+            else:
+                yield item, result
+    finally:
+        for _, future in running.values():
+            future.release()
+
+
+def _threads(client: distributed.Client) -> Iterable[int]:
+    try:
+        return client.nthreads().values()
+    except (OSError, AttributeError, RuntimeError) as error:  # a closed client has no scheduler attribute
+        raise _scheduler_lost(error) from None
+
+
+def _scheduler_lost(error: BaseException) -> CtxdaskError:
+    return CtxdaskError(f"The scheduler was lost ({error}). Run the job again to resume it.")

@@ -1,0 +1,102 @@
+"""Fitting the rescorer and the searcher on the workers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.fitted import Fitted, Step
+from ctxdask.features import index
+from ctxdask.localize import training as search_training
+from ctxdask.localize.settings import TRAINING_KEYS
+from ctxdask.rescoring import training as rescore_training
+from ctxdask.stages.inventory import Collection
+from ctxdask.stages.models import FEATURES_OF_LAYER, StoredModel, model_attributes
+from ctxdask.stages.plan import Plan
+from ctxdask.stages.recipe import Recipe
+from ctxdask.stages.runner import Runner, WholeStage
+from ctxdask.stages.sample import Sample
+from ctxdask.store.group import Group, Mark, fingerprint
+from ctxdask.store.models import write_model
+from ctxdask.store.root import Store
+from ctxdask.store.schema import MAP_SIDE
+
+
+def search_layers(features: str) -> tuple[str, ...]:
+    return tuple(layer for layer, source in FEATURES_OF_LAYER.items() if source == features)
+
+
+def _save(group: Group, key: str, about: Mapping[str, Any], fitted: Fitted) -> Mark:
+    return write_model(group, key, fitted, about)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    runner: Runner
+    plan: Plan
+    collections: Mapping[str, Collection]
+    recipe: Recipe
+
+    def searcher(self, store: Store, group: str = "search", among: np.ndarray | bool = True) -> WholeStage:
+        plan, settings = self.plan, self.plan.search_settings
+        sample = self._sample(search_layers(settings.features), for_search=True, among=among)
+        steps = search_training.training_steps(settings, plan.rule, plan.labels)
+        chosen = settings.model_dump(mode="json", include=set(TRAINING_KEYS))
+        return self._stage(store, group, sample, steps, search_training.VERSION, chosen, self.recipe.versions)
+
+    def rescorer(self, store: Store, detections_version: str | None) -> WholeStage:
+        """`detections_version` stands for detections that neither a file nor the pass over pixels gave."""
+        plan, settings = self.plan, self.plan.rescore
+        assert settings is not None
+        sample = self._sample(settings.layers, for_search=False)
+        steps = rescore_training.training_steps(settings, plan.rule, plan.labels)
+        versions = {"detections": detections_version or "", **self.recipe.versions}
+        chosen = settings.model_dump(mode="json")
+        return self._stage(store, "rescore", sample, steps, rescore_training.VERSION, chosen, versions)
+
+    def fit(self, stages: Sequence[WholeStage]) -> dict[str, StoredModel]:
+        marks = self.runner.run_whole("training", stages)
+        return {
+            s.group: StoredModel.of(s.store.group(s.group), m) for s, m in zip(stages, marks, strict=True)
+        }
+
+    def _sample(self, layers: Sequence[str], *, for_search: bool, among: np.ndarray | bool = True) -> Sample:
+        image_bytes = sum(map(self._layer_bytes, layers))
+        return Sample.choose(
+            self.collections, layers, image_bytes, self.plan.labels, self.plan.seed, for_search=for_search,
+            among=among,
+        )  # fmt: skip
+
+    def _layer_bytes(self, layer: str) -> int:
+        """Of a 4:3 image."""
+        form = self.recipe.formats[layer]
+        side = MAP_SIDE if form.is_map else index.Indexer(self.recipe.vocabularies[layer].load()).spec.cells
+        return (
+            (1 if layer == "gist" else side * side * 3 // 4) * form.channels * np.dtype(form.dtype).itemsize
+        )
+
+    def _stage(
+        self, store: Store, group: str, sample: Sample, steps: Sequence[Step], version: int,
+        settings: Mapping[str, Any], versions: Mapping[str, str],
+    ) -> WholeStage:  # fmt: skip
+        read = [model for layer, model in self.recipe.vocabularies.items() if layer in sample.layers]
+        about = {
+            "version": version,
+            "labels": self.plan.labels,
+            "layers": sample.layers,
+            "vocabularies": {model.group.name: model.identity for model in read},
+            "settings": settings,
+            "rule": self.plan.rule.model_dump(mode="json"),
+            "training_images": len(sample.places),
+            "has_detections": sample.with_detections,
+        }
+        key = fingerprint(about, sample.fingerprint(versions))
+
+        def graph() -> list[Step]:
+            fitting = [Step(f"fit-{s.key}", s.run, ("sample", *(f"fit-{n}" for n in s.needs))) for s in steps]
+            save = Step("save", partial(_save, store.group(group), key, about), (fitting[-1].key,))
+            return [*sample.steps(), *fitting, save]
+
+        return WholeStage(store, group, key, graph, model_attributes)

@@ -1,0 +1,191 @@
+"""One stage's group: its blocks' objects, and the done marks that vouch for them."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.errors import StoreError
+from ctxdask.store import arrays
+from ctxdask.store.arrays import TABLE_CHUNK_ROWS, Variable
+from ctxdask.store.folder import Folder, parse_json
+
+Block = int | None  # None in a group that is written whole: a model or a flat table
+Columns = Iterable[tuple[Variable, Any]]
+
+
+class DamageError(StoreError):
+    """Stored bytes are missing, or differ from their done mark."""
+
+    def __init__(self, group: "Group", block: Block, detail: str) -> None:
+        super().__init__(group, block, detail)
+        self.group, self.block, self.detail = group, block, detail
+
+    def __str__(self) -> str:
+        where = f"{self.group.store.url}/{self.group.name}"
+        return f"{where} is damaged: {self.detail}. Run the job again with --verify to repair it."
+
+
+def fingerprint(*parts: Any) -> str:
+    """A digest of JSON values and arrays."""
+
+    def digest_array(array: np.ndarray) -> str:
+        return hashlib.sha256(np.ascontiguousarray(array).tobytes()).hexdigest()
+
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=digest_array).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Written after a block's data: what it was made from, and what it consists of."""
+
+    key: str
+    variables: dict[str, dict[str, Any]]  # each declaration, with this block's shape
+    objects: dict[str, list[int]]  # size and CRC-32 by path within the group
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def variable(self, name: str) -> Variable:
+        declared = self.variables[name]
+        return Variable(name, tuple(declared["dims"]), declared["dtype"], declared["meaning"])
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self.variables[name]["shape"])
+
+    def to_bytes(self) -> bytes:
+        content = vars(self)
+        return json.dumps({**content, "checksum": fingerprint(content)}, allow_nan=False).encode()
+
+    @classmethod
+    def from_bytes(cls, content: bytes | None) -> "Mark | None":
+        parsed = parse_json(content)
+        if not isinstance(parsed, dict) or parsed.pop("checksum", None) != fingerprint(parsed):
+            return None
+        return cls(**parsed)
+
+
+@dataclass(frozen=True)
+class Group:
+    store: Folder
+    name: str
+
+    @property
+    def folder(self) -> Folder:
+        return self.store / self.name
+
+    @property
+    def _marks(self) -> Folder:
+        return self.store / ".marks" / self.name
+
+    def mark(self, block: Block = None) -> Mark | None:
+        return Mark.from_bytes(self._marks.read([_mark_name(block)])[0])
+
+    def required_mark(self, block: Block = None) -> Mark:
+        mark = self.mark(block)
+        if mark is None:
+            raise DamageError(self, block, f"the done mark {_mark_name(block)} is missing or unreadable")
+        return mark
+
+    def marks(self) -> dict[Block, Mark]:
+        """Every readable done mark, unchecked against the data."""
+        names = [name for name in self._marks.entries() if name.endswith(".json")]
+        marks = zip(map(_block_of, names), map(Mark.from_bytes, self._marks.read(names)), strict=True)
+        return {block: mark for block, mark in marks if mark}
+
+    def write(self, block: Block, key: str, columns: Columns, notes: Mapping[str, Any] | None = None) -> Mark:
+        """Store a block, then its mark. `columns` may be a generator, to hold one in memory at a time."""
+        old = self.mark(block)
+        if old:
+            self.forget(block)
+        mark = Mark(key, {}, {}, dict(notes or {}))
+        for variable, given in columns:
+            values = np.asarray(given, np.dtypes.StringDType() if variable.dtype == "str" else variable.dtype)
+            encoded = {f"{variable.name}/{k}": v for k, v in arrays.encode(variable, values, block).items()}
+            self.folder.write(encoded)
+            mark.variables[variable.name] = {**asdict(variable), "shape": values.shape}
+            mark.objects.update(
+                {path: [len(data), zlib.crc32(data)] for path, data in sorted(encoded.items())}
+            )
+        self.folder.delete(old.objects.keys() - mark.objects.keys() if old else ())
+        content = mark.to_bytes()
+        self._marks.write({_mark_name(block): content})
+        return Mark.from_bytes(content) or mark  # as a later run will read it
+
+    def forget(self, block: Block) -> None:
+        """Remove a block's mark, so that the block is made again."""
+        self._marks.delete([_mark_name(block)])
+
+    def remove(self, block: Block, mark: Mark) -> None:
+        self.forget(block)
+        self.folder.delete(mark.objects)
+
+    def read(
+        self, block: Block = None, names: Sequence[str] | None = None, mark: Mark | None = None
+    ) -> dict[str, np.ndarray]:
+        """A block's variables, all or by name, checked against its mark."""
+        mark = mark or self.required_mark(block)
+        wanted = list(mark.variables) if names is None else names
+        paths = [path for path in mark.objects if path.partition("/")[0] in wanted]
+        return _decode(mark, block, wanted, self._fetch(block, mark, paths))
+
+    def read_chunk(self, mark: Mark, chunk: int, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """One chunk of rows of a flat table."""
+        paths = [f"{name}/c.{chunk}" + ".0" * (len(mark.shape(name)) - 1) for name in names]
+        contents = self._fetch(None, mark, [path for path in paths if path in mark.objects])
+        return _decode(
+            mark, None, names, contents, slice(chunk * TABLE_CHUNK_ROWS, (chunk + 1) * TABLE_CHUNK_ROWS)
+        )
+
+    def _fetch(self, block: Block, mark: Mark, paths: Sequence[str]) -> dict[str, bytes]:
+        contents = {}
+        for path, content in zip(paths, self.folder.read(paths), strict=True):
+            if content is None:
+                raise DamageError(self, block, f"{path} is missing")
+            if [len(content), zlib.crc32(content)] != mark.objects[path]:
+                raise DamageError(self, block, f"{path} fails its checksum")
+            contents[path] = content
+        return contents
+
+    def survey(self, verify: bool = False) -> tuple[dict[Block, Mark], list[DamageError]]:
+        """The sound blocks' marks, and what is wrong with the others.
+
+        Without `verify`, an object is read only if its size is wrong or it was touched after its mark.
+        """
+        objects, mark_files = self.folder.entries(), self._marks.entries()
+        sound, damage = {}, []
+        for block, mark in self.marks().items():
+            marked = mark_files[_mark_name(block)].modified
+            try:
+                for path, (size, _) in mark.objects.items():
+                    entry = objects.get(path)
+                    if verify or entry is None or entry.size != size or entry.modified > marked:
+                        self._fetch(block, mark, [path])
+                sound[block] = mark
+            except DamageError as error:
+                damage.append(error)
+        return sound, damage
+
+
+def _decode(
+    mark: Mark, block: Block, names: Sequence[str], contents: Mapping[str, bytes], rows: slice | None = None
+) -> dict[str, np.ndarray]:
+    by_variable: dict[str, dict[str, bytes]] = {name: {} for name in names}
+    for path, content in contents.items():
+        name, _, key = path.partition("/")
+        by_variable[name][key] = content
+    return {
+        name: arrays.decode(mark.variable(name), mark.shape(name), block, objects, rows)
+        for name, objects in by_variable.items()
+    }
+
+
+def _mark_name(block: Block) -> str:
+    return "all.json" if block is None else f"{block}.json"
+
+
+def _block_of(mark_name: str) -> Block:
+    stem = mark_name.removesuffix(".json")
+    return int(stem) if stem.isdecimal() else None

@@ -1,0 +1,77 @@
+"""Every stored variable, declared once. The reference page is generated from these."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ctxdask.store.arrays import Variable
+
+MAP_SIDE = 80
+
+IMAGES = (
+    Variable("name", ("slot",), "str", "the image's name in results; empty in padding"),
+    Variable("path", ("slot",), "str", "the file's path below the image folder"),
+    Variable("size", ("slot",), "int64", "the file's size in bytes"),
+    Variable("stamp", ("slot",), "str", "the file's modification time or ETag"),
+    Variable("live", ("slot",), "bool", "false once the image is removed, changed or retried"),
+)
+
+DECODED = (
+    Variable("width", ("slot",), "int32", "pixels across the upright image; 0 if unknown"),
+    Variable("height", ("slot",), "int32", "pixels down the upright image; 0 if unknown"),
+    Variable("digest", ("slot",), "int64", "a hash of the file's bytes"),
+    Variable("error", ("slot",), "str", "why the image failed; empty if it did not"),
+)
+
+_BOX = Variable("box", ("row", "corner"), "float64", "x0, y0, x1, y1 in pixels, the far edge excluded")
+SCORE = Variable("score", ("row",), "float64", "higher is better; a probability if the group is calibrated")
+
+BOXES = (
+    Variable("offset", ("slot",), "int64", "the image's first row within its block"),
+    Variable("count", ("slot",), "int32", "the image's number of rows"),
+    _BOX,
+    Variable("label", ("row",), "str", "the label's name"),
+    SCORE,
+    Variable("flag", ("row",), "uint8", "in truth: 0 counted, 1 ignored, 2 crowd, 3 judged wrong"),
+)
+
+EXPLANATION = (
+    Variable("detector_score", ("row",), "float64", "the score that the detector gave"),
+    Variable("contribution", ("row", "part"), "float32", "the detector's and each cue's part in the score"),
+)
+
+_LAYER_SHAPE = (
+    Variable("rows", ("slot",), "int32", "the layer's height for this image"),
+    Variable("columns", ("slot",), "int32", "the layer's width for this image"),
+)
+
+
+def map_variables(meaning: str) -> tuple[Variable, ...]:
+    """A map's group. Each map fills the top left of its square."""
+    return (*_LAYER_SHAPE, Variable("value", ("slot", "y", "x", "channel"), "uint8", meaning))
+
+
+def cell_variables(dtype: str, meaning: str) -> tuple[Variable, ...]:
+    """A feature grid's group. An image's cells are stored row by row."""
+    offset = Variable("offset", ("slot",), "int64", "the image's first cell within its block")
+    return (*_LAYER_SHAPE, offset, Variable("value", ("cell", "channel"), dtype, meaning))
+
+
+RANKED = (
+    Variable("image", ("row",), "int32", "position in image_name"),
+    Variable("label", ("row",), "int32", "position in label_name"),
+    _BOX,
+    SCORE,
+    Variable("rank", ("row",), "int64", "place among the label's boxes, 0 for the best"),
+    Variable("label_name", ("labels",), "str", "the model's labels"),
+    Variable("image_name", ("images",), "str", "the images that have rows, in name order"),
+    Variable("image_width", ("images",), "int32", "pixels across; 0 if the image could not be decoded"),
+    Variable("image_height", ("images",), "int32", "pixels down; 0 if the image could not be decoded"),
+    Variable("image_failed", ("images",), "bool", "true if the image failed, so its boxes had no context"),
+)
+
+PART = Variable("part", ("part",), "str", "the name of each contribution")
+
+
+def fill(variables: Sequence[Variable], **values: Any) -> Iterator[tuple[Variable, Any]]:
+    """Pair each declared variable with its values."""
+    return ((variable, values[variable.name]) for variable in variables)

@@ -1,0 +1,72 @@
+"""Per-image boxes and layers, packed into a block's columns and taken out again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.store import schema
+from ctxdask.store.group import Columns
+
+
+@dataclass(frozen=True)
+class LayerFormat:
+    is_map: bool
+    dtype: str
+    channels: int
+    meaning: str
+
+
+def _offsets(counts: np.ndarray) -> np.ndarray:
+    return np.cumsum(counts) - counts
+
+
+def box_columns(boxes: Boxes, labels: Sequence[str], slots: int) -> Columns:
+    """The columns of boxes whose `image` is their slot, in slot order."""
+    count = np.bincount(boxes.image, minlength=slots)
+    names = np.array(labels, np.dtypes.StringDType())[boxes.label]
+    return schema.fill(
+        schema.BOXES, offset=_offsets(count), count=count, box=boxes.box, label=names, score=boxes.score,
+        flag=boxes.flag,
+    )  # fmt: skip
+
+
+def stored_boxes(
+    columns: Mapping[str, np.ndarray], labels: Sequence[str], rename: Mapping[str, str] | None = None
+) -> Boxes:
+    """A block's boxes, with their slots as `image`. Rows of other labels are left out."""
+    numbers = {name: number for number, name in enumerate(labels)}
+    numbers |= {alias: numbers.get(name, -1) for alias, name in (rename or {}).items()}
+    label = np.array([numbers.get(name, -1) for name in columns["label"].tolist()], np.int32)
+    slot = np.repeat(np.arange(len(columns["count"])), columns["count"])
+    return Boxes.of(columns["box"], label, columns["score"], slot, columns["flag"])[label >= 0]
+
+
+def boxes_of_image(boxes: Boxes, image: int) -> Boxes:
+    """One image's rows of a table that is sorted by image, renumbered as image 0."""
+    rows = boxes[slice(*np.searchsorted(boxes.image, np.array([image, image + 1], np.int32)))]
+    return Boxes.of(rows.box.copy(), rows.label.copy(), rows.score.copy(), 0, rows.flag.copy())
+
+
+def layer_columns(layer: LayerFormat, images: Sequence[np.ndarray | None]) -> Columns:
+    """The columns of one layer, given for each slot; None for an image that is failed or not live."""
+    grids = [np.empty((0, 0, layer.channels), layer.dtype) if grid is None else grid for grid in images]
+    rows, columns = np.array([grid.shape[:2] for grid in grids]).T
+    if layer.is_map:
+        squares = np.zeros((len(grids), schema.MAP_SIDE, schema.MAP_SIDE, layer.channels), np.uint8)
+        for square, grid in zip(squares, grids, strict=True):
+            square[: grid.shape[0], : grid.shape[1]] = grid
+        return schema.fill(schema.map_variables(layer.meaning), rows=rows, columns=columns, value=squares)
+    cells = np.concatenate([grid.reshape(-1, layer.channels) for grid in grids])
+    variables = schema.cell_variables(layer.dtype, layer.meaning)
+    return schema.fill(variables, rows=rows, columns=columns, offset=_offsets(rows * columns), value=cells)
+
+
+def stored_layer(columns: Mapping[str, np.ndarray], slot: int) -> np.ndarray:
+    """One image's (h, w, channels) layer, as a copy that does not keep its block in memory."""
+    height, width = int(columns["rows"][slot]), int(columns["columns"][slot])
+    if "offset" not in columns:
+        return columns["value"][slot, :height, :width].copy()
+    start = columns["offset"][slot]
+    return columns["value"][start : start + height * width].reshape(height, width, -1).copy()

@@ -1,0 +1,40 @@
+"""One real cluster and one finished job, which the tests of whole jobs copy and change."""
+
+import shutil
+
+import pytest
+
+from ctxdask.front.demo import write_scenes
+from ctxdask.stages.cluster import local_client
+from tests.workspace import JOB, SIZE, Workspace
+
+
+@pytest.fixture(scope="session")
+def client():
+    with local_client(2) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def clean(tmp_path_factory, client):
+    """A finished job on generated scenes. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("clean")
+    write_scenes(folder / "train", (f"t{number:02}" for number in range(40)), size=SIZE)
+    write_scenes(folder / "apply", (f"a{number:02}" for number in range(0, 48, 2)), size=SIZE)
+    (folder / "job.toml").write_text(JOB)
+    workspace = Workspace(folder, client)
+    workspace.run()
+    return workspace
+
+
+@pytest.fixture
+def finished(clean, tmp_path):
+    """A copy of the finished job."""
+    return Workspace(shutil.copytree(clean.folder, tmp_path / "job"), clean.client)
+
+
+@pytest.fixture
+def fresh(finished):
+    """The same inputs, with no output yet."""
+    shutil.rmtree(finished.output)
+    return finished

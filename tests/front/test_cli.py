@@ -1,0 +1,120 @@
+import io
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from ctxdask.front.cli import main
+from tests.workspace import COMMAND, assert_same_results
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments):
+        code = main(list(map(str, arguments)))
+        return code, *capsys.readouterr()
+
+    return call
+
+
+def test_the_demo_runs_both_jobs_and_leaves_a_template(tmp_path):
+    done = subprocess.run([*COMMAND, "demo"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+    assert "\r" not in done.stderr
+    assert done.stdout.startswith("Rescoring: ")
+    metrics = json.loads((tmp_path / "ctxdask-demo/out/metrics.json").read_text())
+    assert metrics["rescore"]["gain"] > 0.15
+    assert metrics["search"]["after"]["mean"] > 0.2
+    again = subprocess.run(
+        [*COMMAND, "run", "ctxdask-demo/job.toml"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert again.stdout.splitlines()[:2] == done.stdout.splitlines()[:2]
+
+
+def test_the_demo_overwrites_nothing(cli, tmp_path):
+    (tmp_path / "job.toml").write_text("mine")
+    code, _, error = cli("demo", tmp_path)
+    assert (code, "overwrite" in error, (tmp_path / "job.toml").read_text()) == (1, True, "mine")
+
+
+def test_a_plain_script_needs_no_main_guard(clean, finished):
+    (finished.output / "apply.zarr/found/score/c.0").unlink()
+    (finished.folder / "script.py").write_text("import ctxdask\nprint('once')\nctxdask.run('job.toml')\n")
+    done = subprocess.run([sys.executable, "script.py"], cwd=finished.folder, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "once\n"), done.stderr
+    assert_same_results(finished.output, clean.output)
+
+
+@pytest.mark.parametrize(
+    ("options", "condition", "top"),
+    [
+        ([], "score == score", None),
+        (["--top", 5], "score == score", 5),
+        (["--label", "car", "--top", 3], "label == 'car'", 3),
+        (["--image", "a04", "--image", "a06.jpg"], "image in ['a04', 'a06']", None),
+        (["--min-score", 0.5, "--label", "person"], "score >= 0.5 and label == 'person'", None),
+        (["--min-score", 2], "score >= 2", None),
+    ],
+)
+def test_query_filters(cli, clean, options, condition, top):
+    _, out, _ = cli("query", clean.output, "rescored", "--format", "csv", *options)
+    assert out.startswith("image,label,score,x0,y0,x1,y1")
+    printed = pd.read_csv(io.StringIO(out), float_precision="round_trip")
+    everything = clean.table("rescored")
+    assert everything.score.is_monotonic_decreasing
+    expected = everything.query(condition)[:top]
+    assert printed.iloc[:, :7].to_numpy().tolist() == expected.iloc[:, :7].to_numpy().tolist()
+
+
+@pytest.mark.parametrize("form", ["csv", "coco", "voc", "yolo"])
+def test_every_export_evaluates_to_the_jobs_figure(cli, clean, tmp_path, form):
+    path = tmp_path / {"csv": "out.csv", "coco": "out.json"}.get(form, "out")
+    _, out, _ = cli(
+        "query", clean.output, "rescored", "--format", form, *([] if path.suffix else ["--to", path])
+    )
+    if path.suffix:
+        path.write_text(out)
+    files = ["--truth", clean.folder / "apply/truth.csv", "--images", clean.folder / "apply/images"]
+    _, out, _ = cli("evaluate", *files, "--detections", path, "--protocol", "voc12", "--json")
+    assert json.loads(out)["labels"] == pytest.approx(clean.metrics()["rescore"]["after"]["labels"])
+
+
+def test_query_is_quiet_when_its_reader_leaves(clean):
+    arguments = [*COMMAND, "query", clean.output, "rescored"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_status_tells_done_from_stale(cli, finished):
+    finished.run(search=None)
+    code, out, _ = cli("status", finished.output, "--verify")
+    states = dict(line.split() for line in out.splitlines() if line.startswith("  "))
+    assert (code, states["apply.zarr/rescored"], states["apply.zarr/found"]) == (0, "done", "stale")
+
+
+def test_set_overrides_keys(cli, finished):
+    address = finished.client.scheduler.address
+    options = ["--set", "search.top=2", "--set", "search.method=ess", "--scheduler", address]
+    assert cli("run", finished.folder / "job.toml", *options)[0] == 0
+    assert len(finished.table("found")) == 6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["status", "nowhere"], "not the output"),
+        (["query", "out", "found", "--label", "cra"], "did you mean 'car'"),
+        (["run", "absent.toml"], "Cannot read the job file"),
+        (["run", "job.toml", "--set", "top"], "KEY=VALUE"),
+        (["evaluate", "--truth", "a", "--detections", "b", "--protocol", "voc"], "'voc07'"),
+    ],
+)
+def test_errors_are_one_line(cli, clean, monkeypatch, arguments, message):
+    monkeypatch.chdir(clean.folder)
+    code, out, error = cli(*arguments)
+    assert (code, out, error.count("\n")) == (1, "", 1)
+    assert message in error

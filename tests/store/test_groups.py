@@ -1,0 +1,97 @@
+import json
+import os
+
+import numpy as np
+import pytest
+import xarray
+
+from ctxdask.core.errors import StoreError
+from ctxdask.core.fitted import Fitted, Parameter
+from ctxdask.store.arrays import Variable
+from ctxdask.store.folder import Folder
+from ctxdask.store.group import DamageError
+from ctxdask.store.models import read_model, write_model
+from ctxdask.store.root import Store
+from ctxdask.store.tables import LayerFormat, layer_columns, stored_layer
+
+VALUE = Variable("value", ("row", "pair"), "float64", "a value")
+TEXT = Variable("text", ("slot",), "str", "a text")
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = Store(Folder(str(tmp_path / "odd [name] é.zarr")))
+    store.create()
+    return store
+
+
+def write(store, block, rows):
+    values = np.arange(2.0 * rows).reshape(rows, 2)
+    return store.group("g").write(block, "key", [(VALUE, values), (TEXT, ["é", ""])]), values
+
+
+def test_blocks_of_any_length_read_back_here_and_in_xarray(store):
+    written = {block: write(store, block, rows) for block, rows in enumerate([3, 0, 40_000])}
+    store.publish("g", {block: mark for block, (mark, _) in written.items()}, {})
+    dataset = xarray.open_datatree(store.folder.url, engine="zarr")["g"]
+    for block, (_, values) in written.items():
+        np.testing.assert_array_equal(store.group("g").read(block)["value"], values)
+        np.testing.assert_array_equal(dataset["value"][block, : len(values)], values)
+    assert dataset["text"].values.tolist() == [["é", ""]] * 3
+    assert dataset["value"].attrs["long_name"] == "a value"
+
+
+def test_xarray_sees_only_listed_groups(store):
+    mark, _ = write(store, 0, 3)
+    assert not xarray.open_datatree(store.folder.url, engine="zarr").children
+    store.publish("g", {0: mark}, {})
+    assert list(xarray.open_datatree(store.folder.url, engine="zarr").children) == ["g"]
+    store.unlist("g")
+    assert not xarray.open_datatree(store.folder.url, engine="zarr").children
+
+
+def test_a_shorter_rewrite_leaves_nothing_behind(store):
+    write(store, 0, 40_000)
+    mark, _ = write(store, 0, 2)
+    assert store.group("g").folder.entries().keys() == mark.objects.keys()
+
+
+@pytest.mark.parametrize("is_map", [True, False])
+def test_layers_keep_their_shapes(store, is_map):
+    random = np.random.default_rng(0)
+    grids = [random.integers(256, size=(*shape, 3), dtype=np.uint8) for shape in [(80, 60), (1, 80), (7, 5)]]
+    store.group("g").write(0, "key", layer_columns(LayerFormat(is_map, "uint8", 3, ""), [None, *grids]))
+    columns = store.group("g").read(0)
+    for slot, grid in enumerate(grids, 1):
+        np.testing.assert_array_equal(stored_layer(columns, slot), grid)
+
+
+def test_silent_rot_is_found_by_reading_and_by_verifying(store):
+    write(store, 0, 100)
+    path = f"{store.folder.url}/g/value/c.0.0.0"
+    before = os.stat(path)
+    with open(path, "r+b") as file:
+        file.write(b"\0")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(DamageError, match="checksum"):
+        store.group("g").read(0)
+    assert [error.block for error in store.group("g").survey(verify=True)[1]] == [0]
+
+
+def test_a_model_keeps_every_type_and_shape(store):
+    values = {"scalar": np.array(2.5), "empty": np.zeros((0, 3), np.int8), "flags": np.array([True, False])}
+    parameters = {n: Parameter(tuple(f"{n}{d}" for d in range(v.ndim)), v, n) for n, v in values.items()}
+    mark = write_model(store.group("m"), "key", Fitted(parameters, {"a": [1]}), {})
+    fitted = read_model(store.group("m"), mark)
+    assert fitted.info == {"a": [1]}
+    for name, expected in values.items():
+        np.testing.assert_array_equal(fitted[name], expected, strict=True)
+
+
+def test_a_newer_format_is_refused_and_not_overwritten(store):
+    root = store.folder.read_json("zarr.json")
+    root["attributes"]["ctxdask_format"] += 1
+    store.folder.write({"zarr.json": json.dumps(root).encode()})
+    for action in (store.listed, store.create):
+        with pytest.raises(StoreError, match="Upgrade ctxdask"):
+            action()
