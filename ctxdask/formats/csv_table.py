@@ -11,7 +11,7 @@ import pandas as pd
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.errors import InputError
 from ctxdask.formats.files import Place
-from ctxdask.formats.source import Source, encode, sound_boxes, yes_or_no
+from ctxdask.formats.source import Source, encode, gather, sound_boxes, yes_or_no
 
 CORNERS = ["x0", "y0", "x1", "y1"]
 
@@ -66,12 +66,11 @@ def read_csv(file: Place, *, scored: bool) -> Source:
                 names=range(layout.width + 1), dtype=text, keep_default_na=False, na_values=[""],
                 skip_blank_lines=False, skipinitialspace=True, chunksize=_CHUNK_ROWS, low_memory=False,
             ) as chunks:  # fmt: skip
-                tables = [_Chunk(file, layout, rows).boxes(images, labels, notes) for rows in chunks]
+                boxes = gather(_Chunk(file, layout, rows).boxes(images, labels, notes) for rows in chunks)
         except pd.errors.ParserError as error:
             at = re.search(r"in line (\d+)", str(error))
             where = f"{file}, line {int(at[1]) + layout.line}" if at else file
             raise InputError(f"{where}: {'more cells than the header has' if at else error}") from None
-    boxes = Boxes.join(tables)
     return Source(file, "csv", list(images), list(labels), boxes, notes, verdicts="verdict" in layout.columns)
 
 
