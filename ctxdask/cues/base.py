@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ctxdask.context.neighbours import Overlap, overlap_between
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.fitted import Parameter
 from ctxdask.core.scene import Scene
@@ -41,6 +42,11 @@ class View:
     def voters(self) -> slice:
         """The detections that others are compared with: the best 100, so that no cost is quadratic."""
         return slice(min(MAX_VOTERS, len(self.detections)))
+
+    @cached_property
+    def overlap(self) -> Overlap:
+        """How each detection overlaps each voter."""
+        return overlap_between(self.detections.box, self.detections.box[self.voters])
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,12 @@ CUES = {
     "texture": Entry(("texture",)),
     "saliency": Entry(("saliency",), default=False),
     "cooccurrence": Entry(),
+    "viewpoint": Entry(("geometry",)),
+    "shape": Entry(),
+    "overlap": Entry(),
+    "appearance": Entry(("colour", "edges")),
+    "deep_box": Entry(("patches",)),
+    "deep_surround": Entry(("patches",)),
 }
 DEEP_LAYERS = ("patches", "gist")
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ctxdask.core.fitted import Parameter
 from ctxdask.fusion.evidence import Evidence, probability
+from ctxdask.fusion.learned import LearnedFusion
 from ctxdask.fusion.paper import DensityFusion, ProductFusion
 
 
@@ -21,7 +22,7 @@ class Fusion(Protocol):
 
 
 FUSIONS: dict[str, Fusion] = {
-    "auto": DensityFusion(joint=True),
+    "auto": LearnedFusion(),
     "kde": DensityFusion(joint=True),
     "independent": DensityFusion(joint=False),
     "product": ProductFusion(),

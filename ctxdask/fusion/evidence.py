@@ -28,11 +28,11 @@ class Evidence:
             columns=tuple(columns[rows] for columns in self.columns),
         )
 
-    def score_vectors(self) -> tuple[np.ndarray, np.ndarray]:
+    def score_vectors(self, detector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The paper's (n, d) vectors of scores, and the (d, parts) table of which part each belongs to."""
         cue_scores = (columns[:, :count] for columns, count in zip(self.columns, self.scores, strict=True))
         owners = np.eye(1 + len(self.scores)).repeat((1, *self.scores), axis=0)
-        return np.column_stack([self.unit_score, *cue_scores]), owners
+        return np.column_stack([detector, *cue_scores]), owners
 
 
 def probability(log_odds: np.ndarray) -> np.ndarray:

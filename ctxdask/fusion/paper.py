@@ -12,6 +12,8 @@ from ctxdask.fusion.kde import binned_mixture, log_density, silverman
 MIN_EXAMPLES = 2
 _LEAST_BANDWIDTH = 1e-3
 _LEAST_SCORE = 1e-6
+# The densities take the detector's log odds: a kernel would blur together probabilities of 0.9 and 0.999.
+_LOG_ODDS_SPAN = 10
 
 
 class KernelFusion:
@@ -61,7 +63,7 @@ class DensityFusion:
         self.joint = joint
 
     def fit(self, evidence: Evidence, correct: np.ndarray, seed: int) -> dict[str, Parameter]:
-        scores, _ = evidence.score_vectors()
+        scores, _ = evidence.score_vectors(evidence.log_odds / _LOG_ODDS_SPAN)
         groups, width = (1, scores.shape[1]) if self.joint else (scores.shape[1], 1)
         mixtures, sizes = (
             [np.zeros((2 * width + 1, 0), np.float32)],
@@ -84,7 +86,7 @@ class DensityFusion:
     def parts(self, model: Mapping[str, np.ndarray], evidence: Evidence) -> np.ndarray:
         """Parts that sum to the log odds. A joint density has no parts of its own, so its change to the
         detector's log odds is shared among the cues by the squares of their standardised scores."""
-        scores, owners = evidence.score_vectors()
+        scores, owners = evidence.score_vectors(evidence.log_odds / _LOG_ODDS_SPAN)
         parts = np.zeros(scores.shape)
         parts[:, 0] = evidence.log_odds
         ends = np.cumsum(model["sizes"]).reshape(model["sizes"].shape)
@@ -113,7 +115,7 @@ class ProductFusion:
         return {}
 
     def parts(self, model: Mapping[str, np.ndarray], evidence: Evidence) -> np.ndarray:
-        scores, owners = evidence.score_vectors()
+        scores, owners = evidence.score_vectors(evidence.unit_score)
         scores[:, 1:] = np.maximum(scores[:, 1:], _LEAST_SCORE)
         return np.log(scores) @ owners
 

@@ -1,0 +1,78 @@
+"""The horizon, after Hoiem, Efros and Hebert: objects on the ground shrink as their feet near it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+HORIZONS = np.linspace(-0.5, 1.5, 101)  # in image heights from the top
+_LEAST_SPREAD = 0.012
+_CHANCE = 0.5  # the density of a vote that says nothing
+
+
+def _bell(distance: np.ndarray, spread: np.ndarray | float) -> np.ndarray:
+    """Student's density with three degrees of freedom: sitting people and slopes make long tails."""
+    return 0.3676 / spread / (1 + (distance / spread) ** 2 / 3) ** 2
+
+
+@dataclass(frozen=True)
+class GroundPlane:
+    """An object of `height` with its feet at `foot` votes for a horizon at ``foot - slope * height - shift``,
+    within ``spread * height``. The slope is the camera's height over the object's. Arrays go by label."""
+
+    slope: np.ndarray
+    shift: np.ndarray
+    spread: np.ndarray
+
+    def votes(self, foot: np.ndarray, height: np.ndarray, label: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each box's horizon, and how far off it may be."""
+        return foot - self.slope[label] * height - self.shift[label], np.hypot(
+            self.spread[label] * height, _LEAST_SPREAD
+        )
+
+
+def fit_ground_plane(
+    foot: np.ndarray, height: np.ndarray, label: np.ndarray, image: np.ndarray, n_labels: int
+) -> GroundPlane:
+    """Regress foot on height, mostly within images. Rare labels stay near a camera at head height."""
+    _, group, members = np.unique(
+        image.astype(np.int64) * n_labels + label, return_inverse=True, return_counts=True
+    )
+
+    def by_label(values: np.ndarray) -> np.ndarray:
+        return np.bincount(label, values, n_labels)
+
+    def centred(values: np.ndarray) -> np.ndarray:
+        within = values - (np.bincount(group, values) / members)[group]
+        return np.stack([within, 0.2 * (values - (by_label(values) / counts)[label])])
+
+    counts = np.maximum(by_label(np.ones(len(label))), 1)
+    feet, heights, scale = centred(foot), centred(height), (np.bincount(group, height) / members)[group]
+    weight, slope = np.ones(len(label)), np.ones(n_labels)
+    for _ in range(4):
+        precision = weight / (scale**2 + 0.01)
+        slope = (by_label(precision * (feet * heights).sum(0)) + 0.1) / (
+            by_label(precision * (heights**2).sum(0)) + 0.1
+        )
+        error = abs(feet[0] - slope[label] * heights[0]) / scale
+        weight = 1 / (1 + (error / 0.15) ** 2)
+    spread = (by_label(np.minimum(error, 0.5)) + 3 * 0.15) / (by_label(np.sqrt(1 - 1 / members[group])) + 3)
+    horizon = foot - slope[label] * height
+    usual = horizon.mean() if len(label) else 0.0
+    return GroundPlane(slope, by_label(horizon - usual) / (counts + 1), spread)
+
+
+def horizon_posteriors(
+    prior: tuple[float, float], votes: np.ndarray, spreads: np.ndarray, belief: np.ndarray, heard: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each of n boxes' distribution over `HORIZONS`, and the density of its own vote at each.
+
+    `prior` is a mean and a spread. The first m boxes vote, each being real with probability `belief`;
+    `heard` (n, m) says how much box i listens to voter j, and is 0 for itself.
+    """
+    single = np.float32
+    density = _bell(HORIZONS.astype(single) - votes[:, None].astype(single), spreads[:, None].astype(single))
+    real = belief[:, None].astype(single)
+    support = np.log(1 - real + real / _CHANCE * density[: len(belief)])
+    log_posterior = heard @ support + np.log(_bell(HORIZONS - prior[0], prior[1])).astype(single)
+    posterior = np.exp(np.maximum(log_posterior - log_posterior.max(axis=1, keepdims=True), -30))
+    return posterior / posterior.sum(axis=1, keepdims=True), density

@@ -1,0 +1,26 @@
+"""How boxes overlap their neighbours."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ctxdask.core.boxes import areas, intersections
+
+
+class Overlap(NamedTuple):
+    """float32 (n, m) shares of the area that box i has in common with neighbour j."""
+
+    iou: np.ndarray  # of their union
+    inside: np.ndarray  # of the box
+    holds: np.ndarray  # of the neighbour
+
+
+def overlap_between(boxes: np.ndarray, neighbours: np.ndarray) -> Overlap:
+    """The overlaps of (n, 4) boxes with (m, 4) neighbours."""
+    boxes, neighbours = boxes.astype(np.float32), neighbours.astype(np.float32)
+    shared, own, other = (
+        intersections(boxes, neighbours),
+        areas(boxes)[:, None] + 1e-9,
+        areas(neighbours) + 1e-9,
+    )
+    return Overlap(shared / (own + other - shared), shared / own, shared / other)

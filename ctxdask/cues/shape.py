@@ -1,0 +1,59 @@
+"""The box's own size, proportions and place in the frame, against those of the label's correct boxes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ctxdask.context.sampling import centres, sides
+from ctxdask.core.fitted import Parameter
+from ctxdask.cues.base import Cue, Lesson, Model, View
+
+Measures = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def _measures(view: View) -> np.ndarray:
+    """Log height in the frame and in pixels, log proportions, and the centre's height."""
+    width, height = np.log(sides(view.detections.box)).T
+    down = centres(view.detections.box)[:, 1] / view.scene.height
+    return np.column_stack([height - np.log(view.scene.height), height, width - height, down])
+
+
+class ShapeCue(Cue):
+    """The score is ``exp(-mean(z**2) / 2)``, over the measures' standard scores z."""
+
+    def study(self, lessons: Sequence[Lesson], seed: int) -> Measures:
+        measures = [_measures(lesson.view)[lesson.outcome == 1] for lesson in lessons]
+        labels = [lesson.view.detections.label[lesson.outcome == 1] for lesson in lessons]
+        return (
+            np.concatenate(measures),
+            np.concatenate(labels),
+            np.repeat(np.arange(len(lessons)), list(map(len, labels))),
+        )
+
+    def fit(self, studied: Measures, images: np.ndarray) -> dict[str, Parameter]:
+        measures, label = (column[images[studied[2]]] for column in studied[:2])
+        moments = np.zeros((self.n_labels, 2, measures.shape[1]))
+        pooled = np.stack([measures, measures**2], axis=1)
+        np.add.at(moments, label, pooled)
+        moments += 3 * pooled.sum(axis=0) / max(len(label), 1)  # rare labels borrow from the others
+        mean, square = moments.transpose(1, 0, 2) / (np.bincount(label, minlength=self.n_labels)[:, None] + 3)
+        return {
+            "mean": Parameter(
+                ("label", "measure"), mean, "of the correct boxes' sizes, proportions and heights"
+            ),
+            "deviation": Parameter(("label", "measure"), np.sqrt(square - mean**2 + 0.003), "of the same"),
+        }
+
+    def columns(self, model: Model, view: View) -> np.ndarray:
+        label, measures = view.detections.label, _measures(view)
+        z = (measures - model["mean"][label]) / model["deviation"][label]
+        box = view.detections.box / np.tile(view.size, 2)
+        margins = np.column_stack([np.minimum(box[:, 0], 1 - box[:, 2]), box[:, 1], 1 - box[:, 3]])
+        at_border = np.exp(-np.maximum(margins, 0) / 0.02)
+        off_centre = abs(box[:, 0] + box[:, 2] - 1)
+        return np.column_stack(
+            [np.exp(-(z**2).mean(axis=1) / 2), np.arcsinh(z), measures[:, :2], at_border, off_centre]
+        )
+
+
+CUE = ShapeCue

@@ -1,0 +1,89 @@
+"""Whether a box's place and size fit the horizon that the geometry and the other boxes give (after Hoiem)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from ctxdask.context.horizon import HORIZONS, GroundPlane, fit_ground_plane, horizon_posteriors
+from ctxdask.context.sampling import sides
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.fitted import Parameter
+from ctxdask.core.scene import Scene
+from ctxdask.cues.base import Cue, Lesson, Model, View
+
+_BANDS = 8
+_RIDGE = 3.0
+
+
+def _profile(scene: Scene) -> np.ndarray:
+    """The shares of ground and of sky in eight bands of the image."""
+    return (
+        cv2.resize(scene.layers["geometry"], (1, _BANDS), interpolation=cv2.INTER_AREA)[:, 0, ::2].ravel()
+        / 255
+    )
+
+
+class ViewpointCue(Cue):
+    """The score is ``d / (1 + d)``, with d the density of the box's own horizon given the other boxes."""
+
+    def study(self, lessons: Sequence[Lesson], seed: int) -> tuple[Boxes, np.ndarray]:
+        found = [
+            lesson.view.detections[lesson.outcome == 1] if len(lesson.outcome) else lesson.objects
+            for lesson in lessons
+        ]
+        scaled = [
+            replace(boxes, box=boxes.box / x.view.scene.height)
+            for boxes, x in zip(found, lessons, strict=True)
+        ]
+        return Boxes.join(scaled, number_images=True), np.array([_profile(x.view.scene) for x in lessons])
+
+    def fit(self, studied: tuple[Boxes, np.ndarray], images: np.ndarray) -> dict[str, Parameter]:
+        boxes, profiles = studied
+        boxes = boxes[images[boxes.image]]
+        foot, height = boxes.box[:, 3], sides(boxes.box)[:, 1]
+        plane = fit_ground_plane(foot, height, boxes.label, boxes.image, self.n_labels)
+        seen, image = np.unique(boxes.image, return_inverse=True)
+        horizons = np.bincount(image, plane.votes(foot, height, boxes.label)[0]) / np.bincount(image) - 0.5
+        design = np.column_stack([profiles[seen] - 0.3, np.full(len(seen), 10.0)])
+        weights = np.linalg.solve(design.T @ design + _RIDGE * np.eye(design.shape[1]), design.T @ horizons)
+        spread = np.sqrt((np.sum((design @ weights - horizons) ** 2) + 0.05) / (len(seen) + 1))
+        return {
+            "slope": Parameter(("label",), plane.slope, "the camera's height over the object's"),
+            "shift": Parameter(("label",), plane.shift, "how much lower than others the label stands"),
+            "spread": Parameter(("label",), plane.spread, "the error of a box's horizon, in box heights"),
+            "prior": Parameter(
+                ("term",), np.r_[weights, spread], "the horizon's regression on the geometry, and its error"
+            ),
+        }
+
+    def columns(self, model: Model, view: View) -> np.ndarray:
+        boxes = view.detections.box / view.scene.height
+        plane = GroundPlane(model["slope"], model["shift"], model["spread"])
+        votes, spreads = plane.votes(boxes[:, 3], sides(boxes)[:, 1], view.detections.label)
+        expected = 0.5 + np.r_[_profile(view.scene) - 0.3, 10] @ model["prior"][:-1]
+        # Boxes on one object must not vouch for each other, or vote many times.
+        overlap = view.overlap.iou
+        fresh = 1 - np.tril(overlap[view.voters], -1).max(axis=1)
+        belief = 0.95 * view.belief[view.voters] * fresh
+        posterior, density = horizon_posteriors(
+            (expected, model["prior"][-1]), votes, spreads, belief, np.maximum(1 - 2 * overlap, 0)
+        )
+        fit = (posterior * density).sum(axis=1)
+        horizon = posterior @ HORIZONS
+        doubt = np.sqrt(np.maximum(posterior @ HORIZONS**2 - horizon**2, 0) + spreads**2)
+        miss = np.arcsinh((votes - horizon) / doubt)
+        return np.column_stack(
+            [
+                fit / (1 + fit),
+                np.log(fit + 1e-3),
+                miss,
+                abs(miss),
+                np.arcsinh((votes - expected) / model["prior"][-1]),
+                np.log(doubt),
+            ]
+        )
+
+
+CUE = ViewpointCue
