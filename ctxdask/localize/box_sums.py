@@ -1,123 +1,161 @@
 """Integral images in which every sum is exact, so that every method gives a box the very same score."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ctxdask.core.errors import InputError
 from ctxdask.core.jit import kernel
-from ctxdask.localize.lanes import LANES, load, spread, store
-from ctxdask.localize.limits import Box
+from ctxdask.localize.inlined import inlined
+from ctxdask.localize.lanes import (
+    LANES,
+    SHORT_LANES,
+    load,
+    load_some,
+    running,
+    spread,
+    store,
+    store_whole,
+    total,
+)
+from ctxdask.localize.limits import MAX_SIDE, NO_TABLE
 
-PAD = LANES  # columns that repeat each edge of an integral image, so that lanes may run past it
-MAX_SIDE = 2**15 - 1  # so that a box fits in one integer
-_MAX_MASS = 1e300
-_NO_RING = np.empty((0, 0))
+ORIGIN = SHORT_LANES - 1  # the column of x = 0 in an integral image, whose edges repeat for lanes to overrun
+_UNITS = 32_000  # in the mass, so that the bounds' sums fit in int16
+_MAX_MASS = 1e290
+NOT_FINITE = f"weights must be finite, with no NaN, and their magnitudes must sum to less than {_MAX_MASS:g}"
 
 
-class BoxSums:
-    """A box map and a ring map, prepared for any number of searches.
+def checked(
+    box_weights: ArrayLike, ring_weights: ArrayLike | None, theta: float
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The arguments as the kernels take them. Without a ring, its map is empty."""
+    box = _as_map(box_weights, "box_weights")
+    ring = NO_TABLE if ring_weights is None else _as_map(ring_weights, "ring_weights")
+    if ring_weights is not None and ring.shape != box.shape:
+        raise InputError(f"ring_weights has shape {ring.shape}, but box_weights has {box.shape}")
+    if not theta >= 0:
+        raise InputError(f"theta must be 0 or more, not {theta}")
+    return box, ring, float(theta)
+
+
+def _as_map(weights: ArrayLike, name: str) -> np.ndarray:
+    try:
+        array = np.ascontiguousarray(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an (h, w) array of numbers: {error}") from None
+    shape = array.shape
+    if len(shape) != 2 or not (0 < shape[0] <= MAX_SIDE and 0 < shape[1] <= MAX_SIDE):
+        raise InputError(f"{name} must be an (h, w) array, 1 to {MAX_SIDE} a side, not {np.shape(weights)}")
+    return array if array.flags.writeable else array.copy()  # or numba would compile everything again
+
+
+def prepared(box: np.ndarray, ring: np.ndarray, *, bounds: bool) -> tuple[np.ndarray, np.ndarray, float]:
+    """What `integrate` gives, for finite weights only."""
+    tables = integrate(box, ring, bounds)
+    if tables[2] < 0:
+        raise InputError(NOT_FINITE)
+    return tables
+
+
+@kernel
+def integrate(box: np.ndarray, ring: np.ndarray, bounds: bool) -> tuple[np.ndarray, np.ndarray, float]:
+    """Integral images `sums` and `signed`, and the latter's `unit`, which is -1 if a weight is not finite.
 
     ``sums[0]`` integrates box minus ring weights and ``sums[1]``, if there is a ring, the ring weights: a
-    box scores the first over itself plus the second over its outer box. Weights are rounded to multiples
-    of ``scale / 2**50``, where `scale` is the power of two above the sum of their magnitudes.
+    box scores the first over itself plus the second over its outer box. Weights are first rounded to 50 bits
+    below the power of two that exceeds their mass, the sum of ``|box| + 2 |ring|``.
+
+    With `bounds`, `signed` splits each of those into its positive and negative weights, in whole units.
     """
-
-    def __init__(self, box_weights: np.ndarray, ring_weights: np.ndarray | None, theta: float) -> None:
-        self.box_weights = np.ascontiguousarray(box_weights, np.float64)
-        self.ring_weights = _NO_RING
-        shape = self.box_weights.shape
-        if len(shape) != 2 or not (0 < shape[0] <= MAX_SIDE and 0 < shape[1] <= MAX_SIDE):
-            raise InputError(f"box_weights must be an (h, w) array of 1 to {MAX_SIDE} a side, not {shape}")
-        if ring_weights is not None:
-            self.ring_weights = np.ascontiguousarray(ring_weights, np.float64)
-            if self.ring_weights.shape != shape:
-                raise InputError(f"ring_weights has shape {self.ring_weights.shape}, box_weights {shape}")
-        if not theta >= 0:
-            raise InputError(f"theta must be 0 or more, not {theta}")
-        self.height, self.width = shape
-        self.theta = float(theta)
-        self.sums = np.empty((1 if ring_weights is None else 2, self.height + 1, self.width + 1 + 2 * PAD))
-        self.scale = integrate(self.box_weights, self.ring_weights, self.sums)
-        if not self.scale:
-            raise InputError(f"weights must be finite, without NaN, and sum to less than {_MAX_MASS:g}")
-
-
-@kernel
-def _mass(weights: np.ndarray) -> float:
-    """The sum of magnitudes, in an order that is the same on every machine."""
-    flat = weights.ravel()
-    whole = flat.size - flat.size % LANES
-    zero = lanes = spread(0.0)
-    for position in range(0, whole, LANES):
-        values = load(flat, position)
-        lanes = lanes + max(zero - values, values)
-    parts = np.empty(LANES)
-    store(parts, 0, lanes)
-    total = 0.0
-    for lane in range(LANES):
-        total += parts[lane]
-    for position in range(whole, flat.size):
-        total += abs(flat[position])
-    return total
-
-
-@kernel
-def integrate(box_weights: np.ndarray, ring_weights: np.ndarray, sums: np.ndarray) -> float:
-    """Fill `sums` and return the scale, or 0 if the weights are not finite."""
-    mass = _mass(box_weights) + 2 * _mass(ring_weights)
+    (h, w), layers = box.shape, 2 if ring.size else 1
+    end = SHORT_LANES + (w + LANES - 1) // LANES * LANES
+    stride = (w + 3 * SHORT_LANES - 1) // SHORT_LANES * SHORT_LANES
+    sums, gains_above = np.empty((layers, h + 1, stride)), np.empty((1, 1, stride))
+    signed = np.empty((2 * layers * bounds, h + 1, stride), np.int16)
+    mass = _magnitude(box) + 2 * _magnitude(ring)
     if not mass < _MAX_MASS:
-        return 0.0
-    scale = math.ldexp(1.0, math.frexp(max(mass, 1 / _MAX_MASS))[1])
-    rounder = 6 * scale  # its last bit is scale / 2**50
-    height, width = box_weights.shape
-    for layer in range(len(sums)):
-        for x in range(sums.shape[2]):
-            sums[layer, 0, x] = 0
-        for y in range(height):
-            total = 0.0
-            for x in range(width):
-                if len(sums) == 1:
-                    total += (box_weights[y, x] + rounder) - rounder
-                elif layer == 0:
-                    total += (box_weights[y, x] + rounder) - (ring_weights[y, x] + rounder)
-                else:
-                    total += (ring_weights[y, x] + rounder) - rounder
-                sums[layer, y + 1, PAD + 1 + x] = sums[layer, y, PAD + 1 + x] + total
-            row = (layer * (height + 1) + y + 1) * sums.shape[2]
-            sums[layer, y + 1, PAD] = 0
-            store(sums, row, spread(0.0))
-            store(sums, row + PAD + 1 + width, spread(sums[layer, y + 1, PAD + width]))
-    return scale
+        return sums, signed, -1.0
+    plane, least = (h + 1) * stride, max(mass, 1 / _MAX_MASS)
+    zero, per_unit = spread(0.0), spread(_UNITS / least)
+    rounder = spread(math.ldexp(6.0, math.frexp(least)[1]))  # adding it drops a weight's lower bits
+    for layer in range(layers):
+        for x in range(0, stride, LANES):
+            store(sums, layer * plane + x, zero)
+            store(gains_above, x, zero)
+        for y in range(h):
+            row, across, gains, last = layer * plane + (y + 1) * stride, zero, zero, zero
+            for x in range(SHORT_LANES, end, LANES):
+                at, left = y * w + x - SHORT_LANES, w + SHORT_LANES - x
+                values = load_some(ring, at, left) + rounder if layers == 2 else rounder
+                values = values - rounder if layer else (load_some(box, at, left) + rounder) - values
+                across = running(values, across)
+                last = load(sums, row + x - stride) + across
+                store(sums, row + x, last)
+                if bounds:
+                    gains = running(max(values, zero), gains)
+                    positive = load(gains_above, x) + gains
+                    store(gains_above, x, positive)
+                    store_whole(signed, row + x + layer * plane, positive * per_unit)
+                    store_whole(signed, row + x + layer * plane + plane, (last - positive) * per_unit)
+            store(sums, row + LANES, zero)
+            store(sums, row + end, running(zero, last))
+    _fill_edges(signed, end)
+    return sums, signed, least / _UNITS if mass else 0.0
 
 
-@kernel
+@inlined
+def _magnitude(weights: np.ndarray) -> float:
+    zero = first = second = spread(0.0)
+    for at in range(0, weights.size - LANES + 1, LANES):
+        first, second = second + _absolute(load(weights, at)), first
+    rest = weights.size % LANES
+    last = load_some(weights, weights.size - rest, rest) if rest else zero
+    return total(first + second + _absolute(last))
+
+
+@inlined
+def _absolute(lanes: Any) -> Any:
+    return max(spread(0.0) - lanes, lanes)
+
+
+@inlined
+def _fill_edges(signed: np.ndarray, end: int) -> None:
+    layers, rows, stride = signed.shape
+    for layer in range(layers):
+        for x in range(0, stride, SHORT_LANES):
+            store(signed, layer * rows * stride + x, spread(np.int16(0)))
+        for y in range(1, rows):
+            store(signed, (layer * rows + y) * stride, spread(np.int16(0)))
+            store(signed, (layer * rows + y) * stride + end, spread(signed[layer, y, end - 1]))
+
+
+@inlined
 def ring_reach(theta: float, side: int) -> int:
     """How many cells the ring reaches past a side of this length."""
     return int(min(theta * side + 0.5, MAX_SIDE))
 
 
 @kernel
-def pack(x0: int, y0: int, x1: int, y1: int) -> int:
-    """One integer that sorts as the box does."""
-    return x0 << 48 | y0 << 32 | x1 << 16 | y1
+def summed_score(
+    box: np.ndarray, ring: np.ndarray, theta: float, x0: int, y0: int, x1: int, y1: int
+) -> float:
+    """One box's score from the weights as given, which keeps the precision of a small score."""
+    (h, w), across, down = box.shape, ring_reach(theta, x1 - x0), ring_reach(theta, y1 - y0)
+    left, right, lanes = max(x0 - across, 0), min(x1 + across, w), spread(0.0)
+    for y in range(y0, y1):
+        lanes = lanes + _run(box, y * w + x0, y * w + x1)
+    for y in range(max(y0 - down, 0), min(y1 + down, h) if ring.size else 0):
+        gap = x1 - x0 if y0 <= y < y1 else 0
+        lanes = lanes + (_run(ring, y * w + left, y * w + x0) + _run(ring, y * w + x0 + gap, y * w + right))
+    return total(lanes)
 
 
-@kernel
-def unpack(key: int) -> Box:
-    """The box that `pack` took."""
-    return key >> 48, key >> 32 & 0xFFFF, key >> 16 & 0xFFFF, key & 0xFFFF
-
-
-@kernel
-def too_close(avoid: np.ndarray, first: int, last: int, max_iou: float, core: Box, hull: Box) -> bool:
-    """Whether every box that holds `core` and lies in `hull` overlaps one of avoid[first:last] too much."""
-    for row in range(first, last):
-        x0, y0, x1, y1 = avoid[row, 0], avoid[row, 1], avoid[row, 2], avoid[row, 3]
-        across, down = min(x1, core[2]) - max(x0, core[0]), min(y1, core[3]) - max(y0, core[1])
-        if across > 0 and down > 0:
-            shared = across * down
-            union = (hull[2] - hull[0]) * (hull[3] - hull[1]) + (x1 - x0) * (y1 - y0) - shared
-            if shared / union > max_iou:
-                return True
-    return False
+@inlined
+def _run(weights: np.ndarray, start: int, stop: int) -> Any:
+    lanes = spread(0.0)
+    for at in range(start, stop, LANES):
+        lanes = lanes + load_some(weights, at, stop - at)
+    return lanes

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ctxdask.localize import ess_kernels
-from ctxdask.localize.box_sums import BoxSums, unpack
-from ctxdask.localize.limits import NO_LIMITS, Box, Limits
+from ctxdask.localize.box_sums import checked, prepared
+from ctxdask.localize.limits import NO_LIMITS, Box, Limits, unpack
 
 MAX_QUEUE = 2**21  # sets of boxes, of 48 bytes each; past this the search goes depth first
 
@@ -42,13 +42,14 @@ def top_boxes(
     tables, avoided, layout, numbers = [], [], [], []
     table_start = avoid_start = 0
     for each in maps:
-        prepared = BoxSums(each.box_weights, each.ring_weights, each.theta)
-        sizes = each.limits.size_table(prepared.height, prepared.width)
+        box, ring, theta = checked(each.box_weights, each.ring_weights, each.theta)
+        sizes = each.limits.size_table(*box.shape)
         avoid = each.limits.avoided()
-        tables.append(ess_kernels.bound_tables(prepared.sums, sizes))
+        tables.append(ess_kernels.bound_tables(prepared(box, ring, bounds=False)[0], box.shape[1], sizes))
         avoided += [avoid, np.empty((min(per_image, top), 4))]  # with room for the boxes to be found
-        layout.append((prepared.height, prepared.width, table_start, avoid_start, avoid_start + len(avoid)))
-        numbers.append((prepared.theta, each.offset, each.limits.max_iou))
+        starts = table_start, avoid_start, avoid_start + len(avoid)
+        layout.append((*box.shape, *starts, *ess_kernels.tree_shape(sizes)))
+        numbers.append((theta, each.offset, each.limits.max_iou))
         table_start += len(tables[-1])
         avoid_start += len(avoid) + len(avoided[-1])
     if not tables:

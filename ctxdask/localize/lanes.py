@@ -1,8 +1,8 @@
-"""Eight floats that numba kernels treat as one value, which becomes one or two SIMD registers.
+"""Eight numbers, or sixteen int16, that numba kernels treat as one value: one or two SIMD registers.
 
 The search's loops are too short, and too full of maxima, for the compiler to vectorise them itself.
-Lanes of one precision take ``+ - * /``, `max` and `min`. Positions count items from the start of a
-C-contiguous array of any shape, and are not checked.
+Lanes of one type take ``+``, ``-``, `max` and `min`, and floats also ``*``.
+Positions count items from the start of a C-contiguous array of any shape, and are not checked.
 """
 
 import operator
@@ -11,30 +11,48 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 8
+LANES, SHORT_LANES = 8, 16
 _INDEX = ir.IntType(32)
 
 
 class _Lanes(types.Type):
     def __init__(self, item: Any) -> None:
-        self.item = item
+        self.item, self.count = item, SHORT_LANES if item == types.int16 else LANES
         super().__init__(f"Lanes({item})")
 
 
 @register_model(_Lanes)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: _Lanes) -> None:
-        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.item).get_value_type(), LANES))
+        item = manager.lookup(lanes.item).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(item, lanes.count))
+
+
+def _is_whole(lanes: Any) -> bool:
+    return isinstance(lanes.type.element, ir.IntType)
+
+
+def _compare(builder: Any, sign: str, first: Any, second: Any) -> Any:
+    return (builder.icmp_signed if _is_whole(first) else builder.fcmp_ordered)(sign, first, second)
+
+
+def _plus(builder: Any, first: Any, second: Any) -> Any:
+    return (builder.add if _is_whole(first) else builder.fadd)(first, second)
+
+
+def _minus(builder: Any, first: Any, second: Any) -> Any:
+    return (builder.sub if _is_whole(first) else builder.fsub)(first, second)
 
 
 def _larger(builder: Any, first: Any, second: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
+    return builder.select(_compare(builder, ">", first, second), first, second)
 
 
 def _smaller(builder: Any, first: Any, second: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", first, second), first, second)
+    return builder.select(_compare(builder, "<", first, second), first, second)
 
 
 def _define(function: Callable[..., Any], emit: Callable[..., Any]) -> None:
@@ -45,16 +63,23 @@ def _define(function: Callable[..., Any], emit: Callable[..., Any]) -> None:
     lower_builtin(function, _Lanes, _Lanes)(lambda context, builder, signature, args: emit(builder, *args))
 
 
-_define(operator.add, ir.IRBuilder.fadd)
-_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.add, _plus)
+_define(operator.sub, _minus)
 _define(operator.mul, ir.IRBuilder.fmul)
-_define(operator.truediv, ir.IRBuilder.fdiv)
 _define(max, _larger)
 _define(min, _smaller)
 
 
 def _shuffled(builder: Any, lanes: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(lanes, lanes, ir.Constant(ir.VectorType(_INDEX, LANES), order))
+    """Lane i is the old lane order[i], or zero where that is one past the last."""
+    return builder.shuffle_vector(
+        lanes, ir.Constant(lanes.type, None), ir.Constant(ir.VectorType(_INDEX, len(order)), order)
+    )
+
+
+def _spread_out(builder: Any, value: Any, count: int) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, count), None)
+    return _shuffled(builder, builder.insert_element(empty, value, _INDEX(0)), [0] * count)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -72,6 +97,32 @@ def _load(typing: Any, array: Any, position: Any) -> Any:
 
 
 @intrinsic
+def _load_some(typing: Any, array: Any, position: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, lanes = context.make_array(signature.args[0])(context, builder, args[0]), signature.return_type
+        zeros = ir.Constant(context.get_value_type(lanes), None)
+        address, result = (
+            _address(context, builder, signature, args),
+            cgutils.alloca_once_value(builder, zeros),
+        )
+        fits = builder.icmp_signed("<=", builder.add(args[1], args[1].type(LANES)), array.nitems)
+        with builder.if_else(fits, likely=True) as (then, otherwise):
+            with then:
+                builder.store(builder.load(address, align=1), result)
+            with otherwise:
+                spare = cgutils.alloca_once_value(builder, zeros)
+                cgutils.raw_memcpy(
+                    builder, spare, address, builder.sub(array.nitems, args[1]), array.itemsize
+                )
+                builder.store(builder.load(spare), result)
+        steps = ir.Constant(ir.VectorType(args[2].type, LANES), list(range(LANES)))
+        wanted = builder.icmp_signed("<", steps, _spread_out(builder, args[2], LANES))
+        return builder.select(wanted, builder.load(result), zeros)
+
+    return _Lanes(array.dtype)(array, types.intp, types.intp), emit
+
+
+@intrinsic
 def _store(typing: Any, array: Any, position: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, signature, args), align=1)
@@ -82,40 +133,73 @@ def _store(typing: Any, array: Any, position: Any, lanes: Any) -> Any:
 @intrinsic
 def _spread(typing: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        empty = ir.Constant(context.get_value_type(signature.return_type), None)
-        return _shuffled(builder, builder.insert_element(empty, args[0], _INDEX(0)), [0] * LANES)
+        return _spread_out(builder, args[0], signature.return_type.count)
 
     return _Lanes(value)(value), emit
 
 
-@intrinsic
-def _largest(typing: Any, lanes: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        folded = args[0]
-        for step in (4, 2, 1):
-            folded = _larger(builder, folded, _shuffled(builder, folded, [i ^ step for i in range(LANES)]))
-        return builder.extract_element(folded, _INDEX(0))
+def _folding(combine: Callable[..., Any]) -> Any:
+    @intrinsic
+    def fold(typing: Any, lanes: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            folded = args[0]
+            while half := folded.type.count // 2:
+                halves = (_shuffled(builder, folded, list(range(first, first + half))) for first in (0, half))
+                folded = combine(builder, *halves)
+            return builder.extract_element(folded, _INDEX(0))
 
-    return lanes.item(lanes), emit
+        return lanes.item(lanes), emit
+
+    return fold
 
 
 @intrinsic
 def _reaching(typing: Any, lanes: Any, floor: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered(">=", *args), ir.IntType(LANES))
+        bits = builder.bitcast(_compare(builder, ">=", *args), ir.IntType(lanes.count))
         return builder.zext(bits, ir.IntType(64))
 
     return types.int64(lanes, lanes), emit
 
 
+@intrinsic
+def _running(typing: Any, lanes: Any, before: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total = args[0]
+        for step in (1, 2, 4):  # each upper half of a run adds the end of its lower half
+            order = [i // step * step - 1 if i & step else LANES for i in range(LANES)]
+            total = _plus(builder, total, _shuffled(builder, total, order))
+        return _plus(builder, total, _shuffled(builder, args[1], [LANES - 1] * LANES))
+
+    return lanes(lanes, lanes), emit
+
+
+@intrinsic
+def _store_whole(typing: Any, array: Any, position: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = ir.VectorType(context.get_value_type(array.dtype), lanes.count)
+        address = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
+        builder.store(builder.fptosi(args[2], vector), address, align=1)
+
+    return types.none(array, types.intp, lanes), emit
+
+
 # An intrinsic is called without its first parameter, which a type checker cannot know.
 load: Callable[[Any, int], Any] = _load
-"""``load(array, position)``: the eight items from there on."""
+"""``load(array, position)``: the items from there on."""
+load_some: Callable[[Any, int, int], Any] = _load_some
+"""``load_some(array, position, count)``: at most `count` floats, then zeros. Safe at the array's end."""
 store: Callable[[Any, int, Any], None] = _store
 """``store(array, position, lanes)``."""
 spread: Callable[[Any], Any] = _spread
 """``spread(value)``: the value in every lane."""
-largest: Callable[[Any], Any] = _largest
+largest: Callable[[Any], Any] = _folding(_larger)
 """``largest(lanes)``: the maximum over the lanes."""
+total: Callable[[Any], Any] = _folding(_plus)
+"""``total(lanes)``: the sum over the lanes."""
 reaching: Callable[[Any, Any], int] = _reaching
 """``reaching(lanes, floor)``: an integer whose bit i says that lane i is at least the floor's."""
+running: Callable[[Any, Any], Any] = _running
+"""``running(lanes, before)``: the cumulative sum, carried on from the last lane of `before`."""
+store_whole: Callable[[Any, int, Any], None] = _store_whole
+"""``store_whole(array, position, lanes)``: store floats in an array of integers, cut towards zero."""

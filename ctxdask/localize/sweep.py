@@ -3,29 +3,31 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ctxdask.localize import sweep_kernels
-from ctxdask.localize.box_sums import BoxSums, unpack
-from ctxdask.localize.limits import NO_LIMITS, Box, Limits
+from ctxdask.localize.box_sums import checked, prepared
+from ctxdask.localize.limits import NO_LIMITS, NOTHING, Box, Limits, unpack
+from ctxdask.localize.sweep_bounds import size_tree
 
 __all__ = ["Limits", "Sweep", "best_above", "upper_bound"]
 
 
 class Sweep:
-    """One map under one set of limits. Its sums and bounds are worked out once, for any number of calls."""
+    """One map under one set of limits. Its integral images are worked out once, for any number of calls."""
 
     def __init__(
-        self, box_weights: np.ndarray, ring_weights: np.ndarray | None, theta: float,
-        limits: Limits = NO_LIMITS,
-    ) -> None:  # fmt: skip
-        self._map = BoxSums(box_weights, ring_weights, theta)
-        self._limits = limits
-        self._sizes = limits.size_table(self._map.height, self._map.width)
+        self, box_weights: ArrayLike, ring_weights: ArrayLike | None, theta: float, limits: Limits = NO_LIMITS
+    ) -> None:
+        box, ring, theta = checked(box_weights, ring_weights, theta)
+        sizes = limits.size_table(*box.shape)
+        tree = size_tree(sizes) if sizes.size else sizes
+        self._tables = *prepared(box, ring, bounds=True), box.shape[1], theta, sizes, tree
+        self._avoid, self._max_iou = limits.avoided(), float(limits.max_iou)
 
     def upper_bound(self) -> float:
         """A score that no allowed box exceeds."""
-        found = self.best(1)
-        return found[0][0] if found else -math.inf
+        return sweep_kernels.search(*self._tables, self._avoid, self._max_iou, -math.inf, True)[0]
 
     def best(self, count: int = 1, floor: float = -math.inf, offset: float = 0.0) -> list[tuple[float, Box]]:
         """Up to `count` of (offset + score, box) that reach `floor`, best first.
@@ -33,21 +35,18 @@ class Sweep:
         Each is the best box whose IoU with every earlier one is at most the limits' `max_iou`.
         """
         found: list[tuple[float, Box]] = []
-        avoid = self._limits.avoided()
-        own_floor = floor - offset - 1e-15 * (abs(floor) + abs(offset))
-        while len(found) < count:
-            score, key = sweep_kernels.search(
-                self._map.sums, self._map.theta, self._sizes, avoid, float(self._limits.max_iou), own_floor
-            )
-            if key == 2**63 - 1 or offset + score < floor:
+        own_floor = float(floor - offset - 1e-15 * (abs(floor) + abs(offset)))  # allows for rounding
+        while len(found) < count and floor < math.inf:
+            avoid = np.concatenate([self._avoid, [box for _, box in found]]) if found else self._avoid
+            score, key = sweep_kernels.search(*self._tables, avoid, self._max_iou, own_floor, False)
+            if key == NOTHING or offset + score < floor:
                 break
             found.append((offset + score, unpack(key)))
-            avoid = np.vstack([avoid, found[-1][1]])
         return found
 
 
 def best_above(
-    box_weights: np.ndarray, ring_weights: np.ndarray | None, theta: float, floor: float = -math.inf,
+    box_weights: ArrayLike, ring_weights: ArrayLike | None, theta: float, floor: float = -math.inf,
     limits: Limits = NO_LIMITS,
 ) -> tuple[float, Box] | None:  # fmt: skip
     """The best allowed (score, box), or None if none scores at least `floor`."""
@@ -56,7 +55,7 @@ def best_above(
 
 
 def upper_bound(
-    box_weights: np.ndarray, ring_weights: np.ndarray | None, theta: float, limits: Limits = NO_LIMITS
+    box_weights: ArrayLike, ring_weights: ArrayLike | None, theta: float, limits: Limits = NO_LIMITS
 ) -> float:
     """A score that no allowed box exceeds. To search the map afterwards, keep a `Sweep` instead."""
     return Sweep(box_weights, ring_weights, theta, limits).upper_bound()

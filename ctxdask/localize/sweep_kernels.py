@@ -1,48 +1,143 @@
+"""The compiled search: halve ranges of widths, the better half first, and sweep the blocks that survive."""
+
 import numpy as np
 
 from ctxdask.core.jit import kernel
-from ctxdask.localize.box_sums import PAD, pack, ring_reach, too_close
-from ctxdask.localize.lanes import LANES, largest, load, reaching, spread, store
+from ctxdask.localize.inlined import inlined
+from ctxdask.localize.lanes import LANES, SHORT_LANES, largest, reaching, spread
+from ctxdask.localize.limits import LOWEST, NOTHING, Best, leaves, pack
+from ctxdask.localize.sweep_blocks import exact_profile, open_lanes, sweep_block
+from ctxdask.localize.sweep_bounds import (
+    BLOCK,
+    LEAST,
+    MOST,
+    SLACK,
+    block_bound,
+    gap_bound,
+    inside,
+    profile,
+    reaches,
+)
+
+_RANGES = 8  # of widths, at the start
+_DEEPEST = 16  # halvings
+# The columns of a set of boxes that waits: its first left edge, least width, number of widths (a power of
+# two), its bound, and then its bound at each gap.
+_X, _NARROW, _COUNT, _BOUND, _GAPS = range(5)
 
 
 @kernel
-def search(sums, theta, sizes, avoid, max_iou, floor):
-    layers, rows, stride = sums.shape
-    h, w = rows - 1, stride - 1 - 2 * PAD
-    inner = np.empty(rows * LANES)
-    outer = np.zeros(rows * LANES)
-    scores = np.empty(LANES)
-    best, key = max(floor, -1.7e308), 2**63 - 1
-    for width in range(1, w + 1):
-        across = ring_reach(theta, width)
-        for x in range(0, w - width + 1, LANES):
-            left, right = max(x - across, -PAD), min(x + width + across, w)
-            for y in range(rows):
-                at = y * stride + PAD
-                store(inner, y * LANES, load(sums, at + x + width) - load(sums, at + x))
-                if layers == 2:
-                    at += rows * stride
-                    store(outer, y * LANES, load(sums, at + right) - load(sums, at + left))
-            for height in range(1, rows):
-                if sizes[height, width] == -np.inf:
-                    continue
-                size = spread(sizes[height, width])
-                down = ring_reach(theta, height)
-                for y in range(rows - height):
-                    lanes = load(inner, (y + height) * LANES) - load(inner, y * LANES)
-                    lanes = (
-                        lanes
-                        + (
-                            load(outer, min(y + height + down, h) * LANES)
-                            - load(outer, max(y - down, 0) * LANES)
+def search(
+    sums: np.ndarray, signed: np.ndarray, unit: float, w: int, theta: float, sizes: np.ndarray,
+    tree: np.ndarray, avoid: np.ndarray, max_iou: float, floor: float, bound_only: bool,
+) -> Best:  # fmt: skip
+    """The best allowed box that reaches `floor`, or NOTHING; with `bound_only`, a bound on its score."""
+    h = sums.shape[1] - 1
+    gaps, widths = (h + BLOCK - 1) // BLOCK, leaves(w)
+    work, exact = np.zeros((4, 3 * h + 2 * BLOCK, SHORT_LANES), np.int16), np.zeros((3, h + 1, LANES))
+    pool = np.empty((_RANGES * (w // SHORT_LANES + 1) + _DEEPEST, _GAPS + gaps))
+    best, fresh, used = (max(floor, LOWEST), np.int64(NOTHING)), 0, _start(pool, w)
+    while True:
+        for slot in range(fresh, used):
+            x, narrow, count = int(pool[slot, _X]), int(pool[slot, _NARROW]), int(pool[slot, _COUNT])
+            strips, node = (x, narrow, min(narrow + count - 1, w - x)), (widths + narrow - 1) // count
+            profile(signed, w, theta, strips, work)
+            most, first = -np.inf, 0
+            for gap in range(gaps):
+                bound = tree[gap, node] if sizes.size else 0.0
+                if bound == -np.inf or pool[slot, _GAPS + gap] < best[0]:
+                    bound = -np.inf
+                else:
+                    bound += unit * gap_bound(work, h, w, theta, strips, gap)
+                pool[slot, _GAPS + gap] = bound
+                if bound > most:
+                    most, first = bound, gap
+            pool[slot, _BOUND] = most if count > 1 else -np.inf
+            for half in range(2 if count == 1 and most >= best[0] else 0):
+                left, ready = x + half * LANES, False
+                for turn in range(gaps):
+                    gap = turn - (turn <= first) if turn else first
+                    if pool[slot, _GAPS + gap] < best[0]:
+                        continue
+                    size, (near, far) = tree[gap, node] if sizes.size else 0.0, reaches(theta, h, gap)
+                    needed = _units_needed(best[0], size, unit)
+                    for block in range(gaps - gap):
+                        top, bottom = BLOCK * block, BLOCK * (block + gap) + 1
+                        bounds = inside(block_bound(work, h, block, gap, near, far), w, strips)
+                        live = reaching(bounds, spread(needed)) >> half * LANES & (1 << LANES) - 1
+                        if not live or _hopeless(size + unit * (largest(bounds) + SLACK), left, top, best):
+                            continue
+                        live &= open_lanes(
+                            avoid, max_iou, left, narrow, top + BLOCK - 1, bottom, 2 * BLOCK - 2
                         )
-                        + size
-                    )
-                    if reaching(lanes, spread(best)):
-                        store(scores, 0, lanes)
-                        for lane in range(min(LANES, w - width + 1 - x)):
-                            box = (x + lane, y, x + lane + width, y + height)
-                            if scores[lane] > best or (scores[lane] == best and pack(*box) < key):
-                                if not too_close(avoid, 0, len(avoid), max_iou, box, box):
-                                    best, key = scores[lane], pack(*box)
-    return best, key
+                        if live:
+                            if not ready:
+                                exact_profile(sums, w, theta, left, narrow, exact)
+                            ready = True
+                            best = sweep_block(
+                                exact, theta, sizes, avoid, max_iou, left, narrow, live, top, bottom, best
+                            )
+                            needed = _units_needed(best[0], size, unit)
+        used = _choose(pool, used, best)
+        if not used or bound_only:
+            return (pool[used - 1, _BOUND] if used else best[0]), best[1]
+        fresh, used = used - 1, _halve(pool, used, w)
+
+
+@inlined
+def _units_needed(floor: float, size: float, unit: float) -> np.int16:
+    """A block's bound that is surely too low, if it is below this."""
+    needed = (floor - size - 1e-15 * (abs(floor) + abs(size))) / max(unit, 1e-300) - SLACK - 1
+    return np.int16(min(max(needed, LEAST + 1), MOST))
+
+
+@inlined
+def _hopeless(bound: float, x: int, y: int, best: Best) -> bool:
+    """Whether no box from (x, y) on that scores at most `bound` can win."""
+    return bound < best[0] or (bound == best[0] and pack(x, y, x, y) > best[1])
+
+
+@inlined
+def _start(pool: np.ndarray, w: int) -> int:
+    """Put every box in the pool, and return how many sets that takes."""
+    used, count = 0, max(leaves(w) // _RANGES, 2)
+    for x in range(0, w, SHORT_LANES):
+        for narrow in range(1, w - x + 1, count):
+            for column in range(pool.shape[1]):
+                pool[used, column] = np.inf
+            pool[used, _X], pool[used, _NARROW], pool[used, _COUNT] = x, narrow, count
+            used += 1
+    return used
+
+
+@inlined
+def _choose(pool: np.ndarray, used: int, best: Best) -> int:
+    """Drop hopeless sets, put the most promising of the narrowest last, and return how many are left."""
+    slot = chosen = 0
+    while slot < used:
+        if _hopeless(pool[slot, _BOUND], int(pool[slot, _X]), 0, best):
+            used -= 1
+            _swap(pool, slot, used)
+            continue
+        count, bound = pool[chosen, _COUNT], pool[chosen, _BOUND]
+        if pool[slot, _COUNT] < count or (pool[slot, _COUNT] == count and pool[slot, _BOUND] > bound):
+            chosen = slot
+        slot += 1
+    _swap(pool, chosen, max(used - 1, 0))
+    return used
+
+
+@inlined
+def _halve(pool: np.ndarray, used: int, w: int) -> int:
+    """Split the last set's widths, and return how many sets there now are."""
+    pool[used - 1, _COUNT] /= 2
+    for column in range(pool.shape[1]):
+        pool[used, column] = pool[used - 1, column]
+    pool[used, _NARROW] += pool[used, _COUNT]
+    return used + (pool[used, _X] + pool[used, _NARROW] <= w)
+
+
+@inlined
+def _swap(pool: np.ndarray, first: int, second: int) -> None:
+    for column in range(pool.shape[1]):
+        pool[first, column], pool[second, column] = pool[second, column], pool[first, column]
