@@ -1,12 +1,12 @@
 """The base of every section of a job file."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from ctxdask.core.errors import InputError
+from ctxdask.core.text import did_you_mean
 
 Section = TypeVar("Section", bound="Settings")
 
@@ -25,8 +25,7 @@ class Settings(BaseModel):
             return given
         for key in given:
             if key not in cls.model_fields:
-                nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, cutoff=0)[0]
-                raise ValueError(f"unknown key {key!r}; did you mean {nearest!r}?")
+                raise ValueError(f"unknown key {key!r}; {did_you_mean(str(key), cls.model_fields)}")
         return {**cls.presets.get(str(given.get("preset")), {}), **given}
 
 

@@ -1,6 +1,28 @@
-"""Users' text on a terminal."""
+"""Users' text in messages."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 def printable(text: str) -> str:
     """`text` with control characters other than new lines written out, so that none can act."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def count(n: Any, noun: str, plural: str = "s") -> str:
+    """As in "1 image" and "1,200 images"."""
+    return f"{n:,} {noun}{'' if n == 1 else plural}"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, for a message."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name[:100]) for name in names[:most]) + more
+
+
+def did_you_mean(given: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(given.lower()[:100], by_lower_case, 1, cutoff=0)[0]
+    return f"did you mean {by_lower_case[nearest]!r}?"

@@ -4,8 +4,9 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 from ctxdask.core.errors import InputError
+from ctxdask.core.text import some
 from ctxdask.formats.names import names_near
-from ctxdask.formats.source import Source, some
+from ctxdask.formats.source import Source
 
 NAMES_HINT = "give `names`: a data.yaml, a COCO file, a file of one name a line, or a table of id to name"
 

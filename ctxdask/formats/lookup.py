@@ -10,9 +10,9 @@ from urllib.parse import unquote
 import numpy as np
 
 from ctxdask.core.errors import InputError
+from ctxdask.core.text import some
 from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList, stem
-from ctxdask.formats.source import some
 
 _SEVERAL = -2
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ctxdask.core.errors import InputError
+from ctxdask.core.text import count, some
 from ctxdask.formats.coco import id_text
 from ctxdask.formats.files import Place
 from ctxdask.formats.images import SUFFIXES, ImageList, list_images
 from ctxdask.formats.lookup import ImageLookup, read_list
-from ctxdask.formats.source import Source, count, some
+from ctxdask.formats.source import Source
 from ctxdask.formats.yolo import counterpart
 
 Placed = tuple[Source, np.ndarray]  # with the position of each of its images, or -1

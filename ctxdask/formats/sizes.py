@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from ctxdask.core.errors import ImageError, InputError
+from ctxdask.core.text import count, some
 from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList, image_size
-from ctxdask.formats.source import Source, count, some
+from ctxdask.formats.source import Source
 
 NOMINAL_SIDE = 1000
 

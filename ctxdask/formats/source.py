@@ -8,6 +8,7 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
+from ctxdask.core.text import count
 from ctxdask.formats.files import Place
 
 MAX_COORDINATE = 10**7
@@ -95,14 +96,3 @@ def yes_or_no(text: str | None, where: str) -> bool | None:
 def encode(values: Iterable[Any], codes: dict[Any, int]) -> np.ndarray:
     """Each value's position in `codes`, which grows by the values that it lacks."""
     return np.array([codes.setdefault(value, len(codes)) for value in values], np.int32)
-
-
-def count(n: Any, noun: str, plural: str = "s") -> str:
-    """As in "1 image" and "1,200 images"."""
-    return f"{n:,} {noun}{'' if n == 1 else plural}"
-
-
-def some(names: Sequence[str], most: int = 5) -> str:
-    """The first few names, for a message."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(name[:100]) for name in names[:most]) + more

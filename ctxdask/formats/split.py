@@ -8,6 +8,7 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
+from ctxdask.core.text import count, some
 from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.labels import name_labels
@@ -15,7 +16,7 @@ from ctxdask.formats.names import read_names
 from ctxdask.formats.recognise import read_detections, read_truth
 from ctxdask.formats.selection import Placed, select
 from ctxdask.formats.sizes import to_pixels
-from ctxdask.formats.source import Source, count, some
+from ctxdask.formats.source import Source
 
 MAX_BOXES_PER_IMAGE = 10_000
 

@@ -74,7 +74,7 @@ class Job(Settings):
     search: SearchSettings | None = None
     evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings)
 
-    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    _folder: str = PrivateAttr(default_factory=os.getcwd)
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -111,12 +111,17 @@ class Job(Settings):
     def from_dict(cls, keys: Mapping[str, Any], folder: Location = ".", source: str = "the job") -> Self:
         """A job from the tables of a job file, with relative paths starting at `folder`."""
         job = validated(cls, keys, source)
-        job._folder = Path(folder).absolute()
+        job._folder = locate(folder)
         return job
 
     @classmethod
-    def load(cls, path: Location, overrides: Mapping[str, Any] | None = None) -> Self:
-        """Read a job file. `overrides` replace its keys, as in ``{"search.top": 10}``."""
+    def load(
+        cls, path: Location, overrides: Mapping[str, Any] | None = None, folder: Location | None = None
+    ) -> Self:
+        """Read a job file. `overrides` replace its keys, as in ``{"search.top": 10}``.
+
+        With `folder`, which may be a URL, relative paths start there and not at the file.
+        """
         keys = _read_toml(Path(path))
         for dotted, value in (overrides or {}).items():
             *sections, key = dotted.split(".")
@@ -126,7 +131,7 @@ class Job(Settings):
                 if not isinstance(table, dict):
                     raise InputError(f"Cannot set {dotted}: {section} is not a section.")
             table[key] = value
-        return cls.from_dict(keys, Path(path).parent, os.fspath(path))
+        return cls.from_dict(keys, folder or Path(path).parent, os.fspath(path))
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A fitted model on one image, in memory, by the code that the workers run."""
 
-import difflib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +8,11 @@ import numpy as np
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.core.scene import Scene
+from ctxdask.core.text import did_you_mean
 from ctxdask.front.locations import Location, locate
 from ctxdask.localize.model import Searcher
 from ctxdask.maps.layers import MAPS
+from ctxdask.rescoring.every_box import rescore_every_box
 from ctxdask.rescoring.model import Rescorer
 from ctxdask.stages.detector import Detections, as_detections
 from ctxdask.stages.imaging import Imaging
@@ -60,7 +61,7 @@ class Model:
         return Scene("", seen.width, seen.height, seen.layers)
 
     def rescore(self, rgb: Any, boxes: Any, scores: Any, labels: Sequence[str] | str) -> np.ndarray:
-        """A new score for each box, in the given order. A label that the model lacks keeps its score."""
+        """A new score for each box, in the given order. A label that the model lacks keeps its order."""
         return self.explain(rgb, boxes, scores, labels)["score"]
 
     def explain(
@@ -71,16 +72,12 @@ class Model:
         if not self._about["rescore"]["has_detections"]:
             raise InputError("This model was fitted without detections, so it has only priors.")
         numbers = {name: number for number, name in enumerate(self.labels)}
-        label = np.array([numbers.get(name, -1) for name in given.labels], np.int32)
         if given.labels and all(name.isdecimal() and name not in numbers for name in given.labels):
             raise InputError(f"Give labels by name, not by id. The model has {', '.join(self.labels[:10])}.")
-        known = label >= 0
-        score, parts = given.scores.copy(), np.zeros((len(label), len(rescorer.parts)), np.float32)
-        scene = self.scene(rgb)
-        if known.any():
-            score[known], parts[known] = rescorer.rescore(
-                scene, Boxes.of(given.boxes, label, given.scores)[known]
-            )
+        table = Boxes.of(
+            given.boxes, [numbers.get(name, len(numbers)) for name in given.labels], given.scores
+        )
+        score, parts = rescore_every_box(rescorer, self.scene(rgb), table)
         return {"score": score, **dict(zip(rescorer.parts, parts.T, strict=True))}
 
     def search(self, rgb: Any, per_image: int = 3) -> Detections:
@@ -95,8 +92,7 @@ class Model:
         """Where `label` fits, from 0 to 1: (6, h, w) at six scales, or (h, w) for a height in pixels."""
         rescorer = self.rescorer
         if label not in self.labels:
-            nearest = difflib.get_close_matches(str(label), self.labels, 1, cutoff=0)[0]
-            raise InputError(f"The model has no label {label!r}; did you mean {nearest!r}?")
+            raise InputError(f"The model has no label {label!r}; {did_you_mean(str(label), self.labels)}")
         return rescorer.prior(self.scene(rgb), self.labels.index(label), height)
 
 

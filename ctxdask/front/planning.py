@@ -1,12 +1,12 @@
 """Reading and checking a job's inputs, before any heavy work."""
 
-import difflib
 from dataclasses import replace
 
 import numpy as np
 
 from ctxdask.core.boxes import Flag
 from ctxdask.core.errors import InputError
+from ctxdask.core.text import did_you_mean
 from ctxdask.formats.split import Split, load_split
 from ctxdask.front.job import Data, Job
 from ctxdask.stages.cluster import Needs
@@ -31,16 +31,17 @@ def _load(job: Job, name: str, data: Data) -> Split:
     return split
 
 
-def _training_labels(job: Job, train: Split) -> tuple[str, ...]:
+def _training_labels(job: Job, train: Split, met: set[str]) -> tuple[str, ...]:
     assert train.truth is not None
     known = [train.labels[label] for label in np.unique(train.truth.label[train.truth.flag != Flag.REJECTED])]
     if not known:
         raise InputError("The truth under [train] holds no labelled box.")
     for label in job.labels or ():
-        if label not in known:
-            nearest = difflib.get_close_matches(label, known, 1, cutoff=0)[0]
-            raise InputError(f"The training truth has no label {label!r}; did you mean {nearest!r}?")
-    return tuple(sorted(set(job.labels or known)))
+        if label not in met:
+            raise InputError(f"The job's files have no label {label!r}; {did_you_mean(label, met)}")
+    if not (chosen := sorted(set(job.labels or known).intersection(known))):
+        raise InputError("The truth under [train] holds no box of the job's `labels`.")
+    return tuple(chosen)
 
 
 def _model_labels(job: Job, models: dict[str, StoredModel]) -> tuple[str, ...]:
@@ -61,7 +62,7 @@ def _model_labels(job: Job, models: dict[str, StoredModel]) -> tuple[str, ...]:
             f"The rescorer and the searcher in {job.model} have different labels. Apply each alone."
         )
     (fitted,) = labels
-    if job.labels and set(job.labels) != set(fitted):
+    if job.labels and not set(job.labels) >= set(fitted):
         raise InputError(
             f"The model fixes the labels ({', '.join(fitted[:10])}). Remove `labels` from the job."
         )
@@ -70,15 +71,18 @@ def _model_labels(job: Job, models: dict[str, StoredModel]) -> tuple[str, ...]:
 
 def _part(job: Job, data: Data, split: Split, labels: tuple[str, ...]) -> Part:
     name = job.rescore.detector if job.rescore and not data.detections else None
+    split.with_labels(labels)  # refuses detections of which none has a trained label
+    others = [
+        label for label in split.labels if label not in labels and label in (job.labels or split.labels)
+    ]
+    split = split.with_labels([*labels, *others])
     if name is None:
-        return Part(split.with_labels(labels), data.complete, None, {})
+        return Part(split, data.complete, None, {})
     # HOG finds people, whatever the truth calls them; a function may give ids.
     rename = {"person": labels[0]} if name == "hog" and len(labels) == 1 else {}
     if isinstance(data.names, dict):
         rename |= {str(number): data.rename.get(label, label) for number, label in data.names.items()}
-    return Part(
-        split.with_labels(labels), data.complete, Detector(name, job.locate(".")), rename | data.rename
-    )
+    return Part(split, data.complete, Detector(name, job.locate(".")), rename | data.rename)
 
 
 def _with_training_category_ids(apply: Part, train: Part) -> Part:
@@ -92,7 +96,8 @@ def make_plan(job: Job) -> Plan:
     model = open_model_store(Folder(job.locate(job.model))) if job.model else None
     models = finished_models(model) if model else {}
     splits = {name: _load(job, name, data) for name, data in job.sections.items()}
-    labels = _model_labels(job, models) if model else _training_labels(job, splits["train"])
+    met = {label for split in splits.values() for label in split.labels}
+    labels = _model_labels(job, models) if model else _training_labels(job, splits["train"], met)
     parts = {name: _part(job, data, splits.pop(name), labels) for name, data in job.sections.items()}
     if len(parts) == 2:
         parts["apply"] = _with_training_category_ids(parts["apply"], parts["train"])
@@ -108,6 +113,7 @@ def make_plan(job: Job) -> Plan:
     return Plan(
         output,
         labels,
+        job.labels,
         parts,
         model,
         job.rescore,

@@ -1,6 +1,5 @@
 """A job's results, from Python."""
 
-import difflib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ctxdask.core.errors import InputError, StoreError
+from ctxdask.core.text import did_you_mean
 from ctxdask.front.locations import Location, locate
 from ctxdask.store.folder import Folder
 from ctxdask.store.output import Output
@@ -54,8 +54,7 @@ def frames(
     labels, images = _as_sequence(label), _as_sequence(image)
     for name in labels:
         if name not in rows.labels:
-            nearest = difflib.get_close_matches(name, rows.labels, 1, cutoff=0)[0]
-            raise InputError(f"There is no label {name!r}; did you mean {nearest!r}?")
+            raise InputError(f"There is no label {name!r}; {did_you_mean(name, rows.labels)}")
     if top is not None and top < 0:
         raise InputError(f"top must not be negative, and is {top}.")
     # An image is asked for by its name or its file's. One without boxes is not in the table.

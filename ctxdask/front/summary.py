@@ -20,17 +20,17 @@ def _points(value: float) -> str:
 def headline(job: str, metrics: Mapping[str, Any]) -> str | None:
     """One job's result on [apply], or failing that, out of fold on [train]."""
     evaluated = metrics.get("after", {}).get("mean") is not None
-    result = metrics if evaluated else metrics["training"]
+    result = metrics if evaluated or job == "search" else metrics["training"]
     if (after := result.get("after", {})).get("mean") is None:
         return None
     where = f"on {metrics['images']:,} images" if evaluated else "out of fold on [train]"
     opening = f"{'Rescoring' if job == 'rescore' else 'Search'}: {MEASURES[after['protocol']]}"
-    ends = (result.get("interval") or {}).get("mean")
+    ends = result["interval"]["mean"] if evaluated else result["interval"]
     if "before" not in result:
-        interval = f" (95% interval {_points(ends[0])} to {_points(ends[1])})" if ends else ""
+        interval = f" (95% interval {_points(ends[0])} to {_points(ends[1])})"
         return f"{opening} {_points(after['mean'])} {where}{interval}."
     before = result["before"]["mean"]
-    interval = f" (95% interval {100 * ends[0]:+.1f} to {100 * ends[1]:+.1f})" if ends else ""
+    interval = f" (95% interval {100 * ends[0]:+.1f} to {100 * ends[1]:+.1f})"
     change = f"{100 * (after['mean'] - before):+.1f} points{interval}"
     return f"{opening} {_points(before)} -> {_points(after['mean'])} {where}, {change}."
 

@@ -93,21 +93,29 @@ class _Scoring:
         return report
 
 
+def _labelled_slots(train: Collection) -> list[tuple[ImageBlock, np.ndarray]]:
+    covered = train.part.split.covered
+    return [(b, np.flatnonzero(covered[b.positions] & (b.positions >= 0))) for b in train.blocks.values()]
+
+
 def evaluation_stage(
-    plan: Plan, apply: Collection, train: Collection | None, source: str, target: str, calibrated: bool
+    plan: Plan,
+    apply: Collection,
+    train: Collection | None,
+    source: str,
+    target: str,
+    labels: Sequence[str],
+    calibrated: bool,
 ) -> WholeStage:
     """The metrics of `source`'s boxes, as the notes of the group `target`, without training images."""
-    trained_on = [
-        (block, np.array([slot for slot in block.live if train.part.split.covered[block.positions[slot]]], int))
-        for block in train.blocks.values()
-    ] if train else []  # fmt: skip
+    trained_on = _labelled_slots(train) if train else []
     covered = apply.part.split.covered & ~apply.part.split.partial
     scoring = _Scoring(
         list(apply.blocks.values()),
         covered,
         apply.part.split.image_order,
         trained_on,
-        plan.labels,
+        labels,
         plan.rule,
         plan.seed,
     )

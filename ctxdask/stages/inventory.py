@@ -140,11 +140,11 @@ def take_inventory(runner: Runner, plan: Plan, name: str) -> Collection:
         )
     )
     collection = Collection(name, store, part, {n: block for n, block in blocks.items() if block.live})
-    _store_boxes(runner, collection, plan.labels)
+    _store_boxes(runner, collection)
     return collection
 
 
-def write_boxes(
+def _write_boxes(
     block: ImageBlock, labels: Sequence[str], tables: Mapping[str, tuple[str, Boxes]]
 ) -> dict[str, Mark]:
     """Store each group's boxes, given with its key."""
@@ -154,7 +154,7 @@ def write_boxes(
     }
 
 
-def _store_boxes(runner: Runner, collection: Collection, labels: Sequence[str]) -> None:
+def _store_boxes(runner: Runner, collection: Collection) -> None:
     split = collection.part.split
     given = {"truth": split.truth, "detections": split.detections}
     tables = {group: boxes for group, boxes in given.items() if boxes is not None}
@@ -162,7 +162,10 @@ def _store_boxes(runner: Runner, collection: Collection, labels: Sequence[str]) 
     def keyed(group: str, number: int) -> tuple[str, Boxes]:
         block = collection.blocks[number]
         boxes = block.share(tables[group])
-        return fingerprint(block.identity, labels, vars(boxes)), boxes
+        used, label = np.unique(boxes.label, return_inverse=True)  # other blocks' labels do not matter
+        return fingerprint(
+            block.identity, [split.labels[n] for n in used], vars(boxes) | {"label": label}
+        ), boxes
 
     collection.marks |= runner.run_blocks(
         BlockStage(
@@ -172,9 +175,9 @@ def _store_boxes(runner: Runner, collection: Collection, labels: Sequence[str]) 
             collection.counts,
             lambda group, number: keyed(group, number)[0],
             lambda number, groups: partial(
-                write_boxes,
+                _write_boxes,
                 collection.blocks[number],
-                labels,
+                split.labels,
                 {group: keyed(group, number) for group in groups},
             ),
         )

@@ -10,7 +10,6 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Step
 from ctxdask.stages.block import ImageBlock
 from ctxdask.stages.inventory import Collection
-from ctxdask.stages.models import StoredModel
 from ctxdask.stages.runner import WholeStage
 from ctxdask.store import schema
 from ctxdask.store.arrays import Variable
@@ -81,18 +80,16 @@ def _pack(
 
 
 def pack_stage(
-    collection: Collection, source: str, target: str, model: StoredModel, attributes: Mapping[str, Any],
+    collection: Collection, source: str, target: str, labels: Sequence[str], attributes: Mapping[str, Any],
     *, top: int | None = None, parts: Sequence[str] | None = None,
 ) -> WholeStage:  # fmt: skip
     key = fingerprint(collection.fingerprint([source]), top)
     blocks = list(collection.blocks.values())
-    pack = partial(
-        _pack, collection.store.group(target), key, blocks, source, model.about["labels"], top, parts
-    )
+    pack = partial(_pack, collection.store.group(target), key, blocks, source, labels, top, parts)
     return WholeStage(
         collection.store,
         target,
         key,
         lambda: [Step("pack", pack)],
-        lambda _: {"model": model.identity, **attributes},
+        lambda _: attributes,
     )

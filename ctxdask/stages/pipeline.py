@@ -1,6 +1,7 @@
 """The order of the stages."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.errors import InputError
+from ctxdask.core.text import some
 from ctxdask.rescoring.overfit import seen_training_note
 from ctxdask.stages.decode import decode_images
 from ctxdask.stages.evaluate import evaluation_stage
-from ctxdask.stages.inventory import take_inventory
+from ctxdask.stages.inventory import Collection, take_inventory
 from ctxdask.stages.models import FEATURES_OF_LAYER, StoredModel, finished_models, model_attributes
 from ctxdask.stages.pack import gather, pack_stage
 from ctxdask.stages.plan import Plan
@@ -66,7 +68,7 @@ class _Pipeline:
             metrics["failed"][name] = sum(len(block.errors) for block in collection.blocks.values())
         for job in self._jobs():
             info = self.models[job].load().info
-            metrics[job] = {"model": self.models[job].identity, "training": info.get("report", {})}
+            metrics[job] = {"model": self.models[job].identity, "training": info.get("report") or {}}
             for note in info.get("notes", ()):
                 self.runner.note(note)
         if "apply" in self.collections:
@@ -118,25 +120,32 @@ class _Pipeline:
             decode_images(self.runner, collection, recipe, self.sandbox, other)
             self.recipes[collection.name] = recipe
             if on_pixels:
-                self._check_detector_labels(collection.name)
+                self._untrained_labels(collection)  # refuses a detector that has no trained label
 
-    def _check_detector_labels(self, name: str) -> None:
-        collection = self.collections[name]
-        counts = sum((Counter(m.notes["labels"]) for m in collection.marks["detections"].values()), Counter())
-        rename = collection.part.rename
-        unknown = {
-            label: n for label, n in counts.items() if rename.get(label, label) not in self.plan.labels
-        }
-        named = ", ".join(map(repr, sorted(unknown)[:10]))
-        if unknown and len(unknown) == len(counts):
+    def _untrained_labels(self, collection: Collection) -> list[str]:
+        """The labels that have detections to keep, and that the model does not know."""
+        part, plan = collection.part, self.plan
+        counts: Counter[str] = Counter()
+        if part.split.detections is not None:
+            counts.update(
+                dict(zip(part.split.labels, np.bincount(part.split.detections.label).tolist(), strict=False))
+            )
+        for mark in collection.marks["detections"].values():
+            for label, count in mark.notes.get("labels", {}).items():
+                counts[part.rename.get(label, label)] += count
+        others = sorted((+counts).keys() - set(plan.labels))
+        if others and len(others) == len(+counts):
             raise InputError(
-                f"The detector's labels ({named}) match none of the job's "
-                f"({', '.join(self.plan.labels[:10])}). Map them with `rename` under [{name}]."
+                f"The detector's labels ({some(others)}) match none of the job's ({some(plan.labels)}). "
+                f"Map them with `rename` under [{collection.name}]."
             )
-        if unknown:
+        kept = [label for label in others if label in (plan.only_labels or others)]
+        if kept and collection.name == "apply":
             self.runner.note(
-                f"[{name}] {sum(unknown.values())} detections of other labels are left out: {named}."
+                f"{sum(counts[label] for label in kept):,} detections keep the detector's own order, "
+                f"because the training truth lacks their labels: {some(kept)}."
             )
+        return kept
 
     def _train(self) -> None:
         plan, train = self.plan, self.collections["train"]
@@ -161,21 +170,21 @@ class _Pipeline:
         packs: list[WholeStage] = []
         evaluations: dict[str, WholeStage] = {}
 
-        def finish(job: str, source: str, target: str, calibrated: bool, **packing: Any) -> None:
-            packs.append(
-                pack_stage(apply, source, target, self.models[job], {"calibrated": calibrated}, **packing)
-            )
+        def finish(
+            job: str, source: str, target: str, labels: Sequence[str], calibrated: bool, **how: Any
+        ) -> None:
+            attributes = {"model": self.models[job].identity, "calibrated": calibrated}
+            packs.append(pack_stage(apply, source, target, labels, attributes, **how))
             if evaluated:
-                train = self.collections.get("train")
-                evaluations[job] = evaluation_stage(
-                    plan, apply, train, source, f"{target}_metrics", calibrated
-                )
+                train, group = self.collections.get("train"), f"{target}_metrics"
+                evaluations[job] = evaluation_stage(plan, apply, train, source, group, labels, calibrated)
 
         if plan.rescore is not None and "detections" in apply.marks:
-            rescore_blocks(self.runner, apply, self.models["rescore"])
+            labels = [*plan.labels, *self._untrained_labels(apply)]
+            rescore_blocks(self.runner, apply, self.models["rescore"], labels)
             self._compare_with_training_detections()
             rescorer = load_rescorer(self.models["rescore"])
-            finish("rescore", "scored", "rescored", rescorer.calibrated, parts=rescorer.parts)
+            finish("rescore", "scored", "rescored", labels, rescorer.calibrated, parts=rescorer.parts)
         if plan.search is not None:
             model, top = self.models["search"], None if plan.search.top == "all" else plan.search.top
             # Evaluation scores every image's best boxes, so it can discard none.
@@ -183,7 +192,7 @@ class _Pipeline:
                 self.runner, apply, model, plan.search, None if evaluated else top, self._judged()
             )
             metrics["search"]["work"] = counts
-            finish("search", "candidates", "found", load_searcher(model).calibrated, top=top)
+            finish("search", "candidates", "found", plan.labels, load_searcher(model).calibrated, top=top)
         marks = self.runner.run_whole("packing and evaluating", [*evaluations.values(), *packs])
         for job, mark in zip(evaluations, marks, strict=False):
             metrics[job] |= {key: value for key, value in mark.notes.items() if key != "curves"}

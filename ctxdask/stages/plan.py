@@ -14,7 +14,7 @@ from ctxdask.store.root import Store
 
 @dataclass(frozen=True)
 class Part:
-    """The training images, or those that the model is applied to. Its boxes use the plan's labels."""
+    """The training images, or those that the model is applied to. Its labels begin with the plan's."""
 
     split: Split
     complete: bool
@@ -25,7 +25,8 @@ class Part:
 @dataclass(frozen=True)
 class Plan:
     output: Output
-    labels: tuple[str, ...]
+    labels: tuple[str, ...]  # those that the models know
+    only_labels: tuple[str, ...] | None  # if given, detections of any other label are left out
     parts: Mapping[str, Part]  # by store: "train", "apply" or both
     model: Store | None  # in place of training
     rescore: RescoreSettings | None

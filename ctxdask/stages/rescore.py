@@ -1,11 +1,12 @@
 """Rescoring each block's detections."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
 
+from ctxdask.rescoring.every_box import rescore_every_box
 from ctxdask.rescoring.model import Rescorer
 from ctxdask.stages.block import ImageBlock
 from ctxdask.stages.inventory import Collection
@@ -22,19 +23,16 @@ def load_rescorer(model: StoredModel) -> Rescorer:
 
 
 def _rescore_block(
-    block: ImageBlock, key: str, model: StoredModel, rename: Mapping[str, str]
+    block: ImageBlock, key: str, model: StoredModel, labels: Sequence[str], rename: Mapping[str, str]
 ) -> dict[str, Mark]:
-    rescorer, labels = load_rescorer(model), model.about["labels"]
+    rescorer = load_rescorer(model)
     detections = block.boxes("detections", labels, rename)
     scenes = dict(zip(block.usable, block.scenes(rescorer.layers, block.usable), strict=True))
     scores, parts = np.zeros(len(detections)), np.zeros((len(detections), len(rescorer.parts)), np.float32)
     for slot, start in zip(*np.unique(detections.image, return_index=True), strict=True):
         boxes = boxes_of_image(detections, slot)
         rows = slice(start, start + len(boxes))
-        if slot in scenes:
-            scores[rows], parts[rows] = rescorer.rescore(scenes[slot], boxes)
-        else:
-            scores[rows] = rescorer.without_image(boxes)
+        scores[rows], parts[rows] = rescore_every_box(rescorer, scenes.get(slot), boxes)
     columns = [
         *box_columns(replace(detections, score=scores), labels, len(block.names)),
         *schema.fill(schema.EXPLANATION, detector_score=detections.score, contribution=parts),
@@ -42,12 +40,13 @@ def _rescore_block(
     return {"scored": block.store.group("scored").write(block.number, key, columns)}
 
 
-def rescore_blocks(runner: Runner, collection: Collection, model: StoredModel) -> None:
+def rescore_blocks(runner: Runner, collection: Collection, model: StoredModel, labels: Sequence[str]) -> None:
+    """Rescore the detections of `labels`, which begin with the model's."""
     rename = collection.part.rename
 
     def key(group: str, number: int) -> str:
         inputs = collection.keys(["detections", *model.about["layers"]], number)
-        return fingerprint(model.identity, rename, collection.blocks[number].state, inputs)
+        return fingerprint(model.identity, labels, rename, collection.blocks[number].state, inputs)
 
     collection.marks |= runner.run_blocks(
         BlockStage(
@@ -57,7 +56,7 @@ def rescore_blocks(runner: Runner, collection: Collection, model: StoredModel) -
             collection.counts,
             key,
             lambda number, _: partial(
-                _rescore_block, collection.blocks[number], key("scored", number), model, rename
+                _rescore_block, collection.blocks[number], key("scored", number), model, labels, rename
             ),
         )
     )

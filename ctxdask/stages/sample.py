@@ -125,7 +125,7 @@ class Sample:
         def rows(boxes: Boxes | None) -> str | None:
             if boxes is None:
                 return None
-            boxes = boxes[np.isin(boxes.image, self.places)]
+            boxes = boxes[np.isin(boxes.image, self.places) & (boxes.label < len(self.labels))]
             return fingerprint({**vars(boxes), "image": np.searchsorted(self.places, boxes.image)})
 
         return fingerprint(

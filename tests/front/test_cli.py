@@ -62,7 +62,7 @@ def test_a_plain_script_needs_no_main_guard(clean, finished):
 def test_query_filters(cli, clean, options, condition, top):
     _, out, _ = cli("query", clean.output, "rescored", "--format", "csv", *options)
     assert out.startswith("image,label,score,x0,y0,x1,y1")
-    printed = pd.read_csv(io.StringIO(out), float_precision="round_trip")
+    printed = pd.read_csv(io.StringIO(out))
     everything = clean.table("rescored")
     assert everything.score.is_monotonic_decreasing
     expected = everything.query(condition)[:top]

@@ -71,7 +71,7 @@ def test_a_detector_that_raises_hangs_or_crashes_costs_one_image_each(finished):
     for width in range(31, 35):
         Image.new("RGB", (width, 30)).save(finished.folder / f"apply/images/a{width}x.png")
     job = {"search": None, "apply__truth": [], "apply__detections": [], "apply__rename": {"auto": "car"}}
-    finished.run(**job, rescore__detector="mine:detect", image_timeout=5)
+    finished.run(**job, labels=["car"], rescore__detector="mine:detect", image_timeout=5)
     causes = failures(finished)
     assert list(causes) == ["a31x", "a32x", "a33x", "a34x"]
     for cause, word in zip(
@@ -82,7 +82,8 @@ def test_a_detector_that_raises_hangs_or_crashes_costs_one_image_each(finished):
 
     (finished.folder / "mine.py").write_text(DETECTOR.replace("rgb.shape[1] ==", "0 ==") + "SCORE = 0.75")
     finished.run(**job, rescore__detector="mine:detect")
-    assert finished.table("rescored").detector_score.tolist() == [0.75] * 28
+    assert finished.table("rescored").query("label == 'car'").detector_score.tolist() == [0.75] * 28
+    assert (finished.table("rescored").label == "zebra").sum() == 28
 
 
 def test_a_detector_that_cannot_be_loaded_fails_the_job_and_no_image(finished):

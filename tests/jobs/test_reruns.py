@@ -16,7 +16,7 @@ CORNERS = ["x0", "y0", "x1", "y1"]
 
 def edit_first_row(path, column):
     table = pd.read_csv(path)
-    table.loc[table[column].first_valid_index(), column] += 0.01
+    table.loc[table[column].first_valid_index(), column] += 12
     table.to_csv(path, index=False)
 
 

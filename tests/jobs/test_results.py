@@ -86,7 +86,18 @@ def test_a_model_in_memory_gives_the_jobs_numbers(clean):
     assert found.boxes[0].tolist() == [best.x0, best.y0, best.x1, best.y1]
     assert model.prior(rgb, "person").shape == (6, 60, 80)
     assert model.rescore(rgb, [], [], []).shape == (0,)
-    assert model.rescore(rgb, [[0, 0, 9, 9]], [0.3], ["zebra"]).tolist() == [0.3]
+    low, high = model.rescore(rgb, [[0, 0, 9, 9], [9, 9, 20, 20]], [0.3, 0.31], "zebra")
+    assert 0 < low < high < 1
+
+
+def test_a_label_that_training_lacks_keeps_its_boxes_and_their_order(clean, finished):
+    path = finished.folder / "train/truth.csv"
+    truth = pd.read_csv(path)
+    truth.loc[truth.label == "boat", truth.columns[1:]] = None
+    truth.to_csv(path, index=False)
+    metrics = finished.run(search=None)["rescore"]
+    assert len(finished.table("rescored")) == len(clean.table("rescored"))
+    assert metrics["after"]["labels"]["boat"] == metrics["before"]["labels"]["boat"] > 0
 
 
 def test_a_stored_model_stands_in_for_training(clean, fresh):

@@ -30,7 +30,7 @@ def test_one_of_many_racing_jobs_wins(tmp_path):
 
 
 def test_a_dead_process_needs_no_clean_up(tmp_path):
-    code = "import os, sys; from ctxdask.store.lease import *; Lease(Folder(sys.argv[1])).__enter__(); os._exit(0)"
+    code = "import sys; from ctxdask.store.lease import *; Lease(Folder(sys.argv[1])).__enter__()"
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
     with Lease(Folder(str(tmp_path))) as lease:
         assert f"process {os.getpid()}" in lease.holder()

@@ -1,0 +1,209 @@
+"""Schedulers, workers, clients and an S3 server as separate processes on loopback, and killing them."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import distributed
+import fsspec
+import psutil
+import pytest
+
+import ctxdask
+from ctxdask.stages import cluster
+from ctxdask.store.folder import Folder
+from tests.workspace import COMMAND, assert_same_results
+
+JOBS = Path(__file__).parents[2] / "jobs"
+DASK = [sys.executable, "-m", "dask"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def family(process):
+    return [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+
+
+def all_gone(processes):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                return False
+    return True
+
+
+class Processes:
+    """Starts each process in a group and an empty folder of its own."""
+
+    def __init__(self, folder):
+        self.folder, self.started, self.environment = folder, [], dict(os.environ)
+
+    def start(self, *arguments):
+        folder = self.folder / f"process-{len(self.started)}"
+        folder.mkdir()
+        with (folder / "log").open("w") as log:
+            options = {"cwd": folder, "env": self.environment, "stdout": log, "stderr": log}
+            process = subprocess.Popen(list(map(str, arguments)), start_new_session=True, **options)
+        process.log = (folder / "log").read_text
+        self.started.append(process)
+        return process
+
+    def scheduler(self, protocol="tcp"):
+        port = free_port()
+        where = ["--host", "127.0.0.1", "--port", port, "--protocol", protocol]
+        process = self.start(
+            *DASK, "scheduler", *where, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+        )
+        self.address = f"{protocol}://127.0.0.1:{port}"
+        wait_for(lambda: listening(port))
+        return process
+
+    def worker(self):
+        where = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        return self.start(*DASK, "worker", self.address, "--nthreads", 1, "--no-nanny", *where)
+
+
+@pytest.fixture
+def processes(tmp_path):
+    processes = Processes(tmp_path)
+    yield processes
+    for process in processes.started:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def reached(workspace, group):
+    return lambda: any((workspace.output / group.replace("/", ".zarr/.marks/")).glob("*.json"))
+
+
+def test_workers_die_and_join_during_a_job_over_tls(clean, fresh, processes):
+    security = distributed.Security.temporary()
+    (pem := processes.folder / "tls.pem").write_text(security.tls_client_key + security.tls_client_cert)
+    settings = {"CA_FILE": pem, **{f"{role}__CERT": pem for role in ("SCHEDULER", "WORKER", "CLIENT")}}
+    processes.environment |= {f"DASK_DISTRIBUTED__COMM__TLS__{k}": str(v) for k, v in settings.items()}
+    processes.scheduler("tls")
+    worker = processes.worker()
+    job = processes.start(sys.executable, JOBS / "scheduler.py", fresh.folder / "job.toml", processes.address)
+    for group in ("train/words", "apply/scored"):
+        wait_for(reached(fresh, group))
+        killed = family(worker)
+        worker.kill()
+        worker = processes.worker()
+    assert job.wait(300) == 0, job.log()
+    assert all_gone(killed)
+    assert fresh.metrics() == clean.metrics()
+    assert_same_results(fresh.output, clean.output)
+
+
+@pytest.mark.parametrize("victim", ["client", "scheduler"])
+def test_a_rerun_after_a_kill_redoes_only_unfinished_blocks(clean, fresh, processes, victim):
+    processes.environment["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "3s"
+    scheduler, worker = processes.scheduler(), processes.worker()
+    client = processes.start(*COMMAND, "run", fresh.folder / "job.toml", "--scheduler", processes.address)
+    wait_for(reached(fresh, "apply/words"))
+    {"client": client, "scheduler": scheduler}[victim].kill()
+    assert client.wait(120) != 0
+    assert victim == "client" or "Run the job again to resume" in client.log().splitlines()[-1]
+    worker.kill()
+    assert "words" not in ctxdask.open(fresh.output)["apply"].children
+    assert "unfinished" in fresh.command("status", "out").stdout
+    made = fresh.rerun()
+    assert made.get("apply/words", 0) < 3
+    assert not made.keys() & {"train/words", "train/decoded", "model/sift"}
+    assert_same_results(fresh.output, clean.output)
+
+
+def test_ctrl_c_leaves_no_process_and_says_how_to_resume(clean, fresh, processes):
+    job = processes.start(*COMMAND, "run", fresh.folder / "job.toml", "--workers", 2)
+    wait_for(reached(fresh, "train/words"))
+    everyone = family(job)
+    os.killpg(job.pid, signal.SIGINT)
+    assert job.wait(60) == 130
+    wait_for(lambda: all_gone(everyone), 20)
+    assert "Traceback" not in job.log()
+    assert job.log().endswith("Run the same command again to resume.\n")
+    fresh.run()
+    assert_same_results(fresh.output, clean.output)
+
+
+def test_a_job_runs_wholly_on_s3(clean, processes):
+    port, secret = free_port(), "very-secret-key"
+    processes.start(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port)
+    endpoint = f"http://127.0.0.1:{port}"
+    processes.environment |= {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ACCESS_KEY_ID": "tests",
+        "AWS_SECRET_ACCESS_KEY": secret,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    processes.scheduler()
+    processes.worker()
+    wait_for(lambda: listening(port))
+    s3 = fsspec.filesystem("s3", endpoint_url=endpoint, key="tests", secret=secret, use_listings_cache=False)
+    s3.mkdir("bucket")
+    for part in ("train", "apply"):
+        s3.put(str(clean.folder / part), f"bucket/job/{part}", recursive=True)
+    arguments = [JOBS / "s3.py", clean.folder / "job.toml", "s3://bucket/job", processes.address]
+    job = processes.start(sys.executable, *arguments)
+    assert job.wait(300) == 0, job.log()
+
+    s3.rm_file("bucket/job/out/apply.zarr/found/score/c.0")
+    again = processes.start(sys.executable, *arguments)
+    assert again.wait(300) == 0, again.log()
+    assert list(json.loads(s3.cat_file("bucket/job/out/.ctxdask/run.json"))["seconds"]) == [
+        "packing and evaluating"
+    ]
+    s3.get("bucket/job/out", str(copy := processes.folder / "copy"), recursive=True)
+    assert_same_results(copy, clean.output)
+    assert secret not in job.log()
+    assert not any(secret.encode() in path.read_bytes() for path in copy.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    ("needs", "cause"),
+    [
+        (cluster.Needs({"not_installed": "deep"}, []), r"Install ctxdask\[deep\]"),
+        (cluster.Needs({}, [(Folder("/not/mounted"), "a.jpg")]), "does not see /not/mounted"),
+    ],
+)
+def test_a_worker_that_cannot_do_the_job_is_named(client, needs, cause):
+    with pytest.raises(ctxdask.CtxdaskError, match=rf"Worker tcp://127\.0\.0\.1:\d+ .*{cause}"):
+        cluster.check_workers(client, needs)
+
+
+def test_a_worker_of_another_version_is_named(client, monkeypatch):
+    monkeypatch.setattr(ctxdask, "__version__", "99")
+    with pytest.raises(ctxdask.CtxdaskError, match=r"Worker tcp://.* needs ctxdask 99"):
+        cluster.check_workers(client, cluster.Needs({}, []))
+
+
+def test_the_slurm_batch_script(processes):
+    job = processes.start(
+        sys.executable, JOBS / "slurm.py", "job.toml", "--queue", "big", "--cores", 8, "--print"
+    )
+    assert job.wait(120) == 0, job.log()
+    for line in ("#SBATCH -p big", "#SBATCH --cpus-per-task=8", "--nthreads 1", "--nworkers 8", "tls://"):
+        assert line in job.log()
