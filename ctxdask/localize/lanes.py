@@ -138,6 +138,13 @@ def _spread(typing: Any, value: Any) -> Any:
     return _Lanes(value)(value), emit
 
 
+@intrinsic
+def _pick(typing: Any, lanes: Any, lane: Any) -> Any:
+    return lanes.item(lanes, types.intp), lambda context, builder, signature, args: builder.extract_element(
+        *args
+    )
+
+
 def _folding(combine: Callable[..., Any]) -> Any:
     @intrinsic
     def fold(typing: Any, lanes: Any) -> Any:
@@ -193,6 +200,8 @@ store: Callable[[Any, int, Any], None] = _store
 """``store(array, position, lanes)``."""
 spread: Callable[[Any], Any] = _spread
 """``spread(value)``: the value in every lane."""
+pick: Callable[[Any, int], Any] = _pick
+"""``pick(lanes, i)``: the value in lane i."""
 largest: Callable[[Any], Any] = _folding(_larger)
 """``largest(lanes)``: the maximum over the lanes."""
 total: Callable[[Any], Any] = _folding(_plus)

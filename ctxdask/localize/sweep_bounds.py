@@ -15,6 +15,9 @@ from ctxdask.localize.lanes import SHORT_LANES, largest, load, spread, store
 from ctxdask.localize.limits import leaves
 
 Strips = tuple[int, int, int]  # the first left edge, the least width, and the greatest
+Rows = tuple[
+    int, int, int, int
+]  # the tops of the outer box and the box, then the bottoms of the box and outer box
 
 BLOCK = 4
 SLACK = 9  # units by which the rounding of sixteen corners can lower a bound
@@ -46,8 +49,8 @@ def size_tree(sizes: np.ndarray) -> np.ndarray:
 def profile(signed: np.ndarray, w: int, theta: float, strips: Strips, work: np.ndarray) -> None:
     """Sum the strips from the top down, and keep the extremes of each four rows at ``h + last row``.
 
-    `work` holds the most and the least of the inner sums, then of the outer sums, and starts as zeros.
-    A row counts its positive weights in the widest strip and its negative ones in the narrowest.
+    `work` holds the most and the least of the inner sums, then of the outer sums, then for a single
+    width the sums themselves. It starts as zeros. A row counts its positive weights in the widest strip and its negative ones in the narrowest.
     """
     x, narrow, wide = strips
     layers, rows, stride = signed.shape
@@ -64,6 +67,8 @@ def profile(signed: np.ndarray, w: int, theta: float, strips: Strips, work: np.n
                 at = y * stride
                 total = load(signed, at + far_right) - load(signed, at + far_left)
                 total = total + (load(signed, at + near_right) - load(signed, at + near_left))
+            if narrow == wide:
+                store(work, 4 * part + (layer * (rows + BLOCK) + y) * _ROW, total)
             high, low = max(total, last), min(total, last)
             store(work, out + y * _ROW, max(high, high_2))
             store(work, out + part + y * _ROW, min(low, low_2))
@@ -104,6 +109,15 @@ def block_bound(work: np.ndarray, h: int, block: int, gap: int, near: int, far: 
     for row in range(top, min(top + BLOCK, 2 * h)):
         most = max(most, _pair_bound(work, row, row + BLOCK, near, far))
     return most
+
+
+@inlined
+def rough_scores(work: np.ndarray, h: int, rows: Rows) -> Any:
+    """In each lane of a single width, one box's score to within SLACK units."""
+    inner = 4 * work.shape[1]
+    outer = inner + h + 1 + BLOCK
+    box = load(work, (inner + rows[2]) * _ROW) - load(work, (inner + rows[1]) * _ROW)
+    return box + (load(work, (outer + rows[3]) * _ROW) - load(work, (outer + rows[0]) * _ROW))
 
 
 @inlined

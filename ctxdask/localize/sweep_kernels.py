@@ -4,19 +4,13 @@ import numpy as np
 
 from ctxdask.core.jit import kernel
 from ctxdask.localize.inlined import inlined
-from ctxdask.localize.lanes import LANES, SHORT_LANES, largest, reaching, spread
-from ctxdask.localize.limits import LOWEST, NOTHING, Best, leaves, pack
-from ctxdask.localize.sweep_blocks import exact_profile, open_lanes, sweep_block
+from ctxdask.localize.lanes import SHORT_LANES
+from ctxdask.localize.limits import LOWEST, NOTHING, Best, leaves
+from ctxdask.localize.sweep_blocks import hopeless, sweep_gap
 from ctxdask.localize.sweep_bounds import (
     BLOCK,
-    LEAST,
-    MOST,
-    SLACK,
-    block_bound,
     gap_bound,
-    inside,
     profile,
-    reaches,
 )
 
 _RANGES = 8  # of widths, at the start
@@ -32,9 +26,9 @@ def search(
     tree: np.ndarray, avoid: np.ndarray, max_iou: float, floor: float, bound_only: bool,
 ) -> Best:  # fmt: skip
     """The best allowed box that reaches `floor`, or NOTHING; with `bound_only`, a bound on its score."""
-    h = sums.shape[1] - 1
+    h, scoring, avoiding = sums.shape[1] - 1, (sums, w, theta, sizes), (avoid, max_iou)
     gaps, widths = (h + BLOCK - 1) // BLOCK, leaves(w)
-    work, exact = np.zeros((4, 3 * h + 2 * BLOCK, SHORT_LANES), np.int16), np.zeros((3, h + 1, LANES))
+    work = np.zeros((5, 3 * (h + BLOCK), SHORT_LANES), np.int16)
     pool = np.empty((_RANGES * (w // SHORT_LANES + 1) + _DEEPEST, _GAPS + gaps))
     best, fresh, used = (max(floor, LOWEST), np.int64(NOTHING)), 0, _start(pool, w)
     while True:
@@ -53,48 +47,15 @@ def search(
                 if bound > most:
                     most, first = bound, gap
             pool[slot, _BOUND] = most if count > 1 else -np.inf
-            for half in range(2 if count == 1 and most >= best[0] else 0):
-                left, ready = x + half * LANES, False
-                for turn in range(gaps):
-                    gap = turn - (turn <= first) if turn else first
-                    if pool[slot, _GAPS + gap] < best[0]:
-                        continue
-                    size, (near, far) = tree[gap, node] if sizes.size else 0.0, reaches(theta, h, gap)
-                    needed = _units_needed(best[0], size, unit)
-                    for block in range(gaps - gap):
-                        top, bottom = BLOCK * block, BLOCK * (block + gap) + 1
-                        bounds = inside(block_bound(work, h, block, gap, near, far), w, strips)
-                        live = reaching(bounds, spread(needed)) >> half * LANES & (1 << LANES) - 1
-                        if not live or _hopeless(size + unit * (largest(bounds) + SLACK), left, top, best):
-                            continue
-                        live &= open_lanes(
-                            avoid, max_iou, left, narrow, top + BLOCK - 1, bottom, 2 * BLOCK - 2
-                        )
-                        if live:
-                            if not ready:
-                                exact_profile(sums, w, theta, left, narrow, exact)
-                            ready = True
-                            best = sweep_block(
-                                exact, theta, sizes, avoid, max_iou, left, narrow, live, top, bottom, best
-                            )
-                            needed = _units_needed(best[0], size, unit)
+            for turn in range(gaps if count == 1 and most >= best[0] else 0):
+                gap = turn - (turn <= first) if turn else first
+                if pool[slot, _GAPS + gap] >= best[0]:
+                    size = tree[gap, node] if sizes.size else 0.0
+                    best = sweep_gap(scoring, avoiding, work, unit, size, strips, gap, best)
         used = _choose(pool, used, best)
         if not used or bound_only:
             return (pool[used - 1, _BOUND] if used else best[0]), best[1]
         fresh, used = used - 1, _halve(pool, used, w)
-
-
-@inlined
-def _units_needed(floor: float, size: float, unit: float) -> np.int16:
-    """A block's bound that is surely too low, if it is below this."""
-    needed = (floor - size - 1e-15 * (abs(floor) + abs(size))) / max(unit, 1e-300) - SLACK - 1
-    return np.int16(min(max(needed, LEAST + 1), MOST))
-
-
-@inlined
-def _hopeless(bound: float, x: int, y: int, best: Best) -> bool:
-    """Whether no box from (x, y) on that scores at most `bound` can win."""
-    return bound < best[0] or (bound == best[0] and pack(x, y, x, y) > best[1])
 
 
 @inlined
@@ -115,7 +76,7 @@ def _choose(pool: np.ndarray, used: int, best: Best) -> int:
     """Drop hopeless sets, put the most promising of the narrowest last, and return how many are left."""
     slot = chosen = 0
     while slot < used:
-        if _hopeless(pool[slot, _BOUND], int(pool[slot, _X]), 0, best):
+        if hopeless(pool[slot, _BOUND], int(pool[slot, _X]), 0, best):
             used -= 1
             _swap(pool, slot, used)
             continue
