@@ -13,7 +13,7 @@ from ctxdask.features.projection import CHANNELS, UNIT
 
 @dataclass(frozen=True)
 class Words:
-    """Counts of SIFT words. `plain` is the paper's one histogram; otherwise scales and colours count apart."""
+    """Counts of SIFT words: the paper's one `plain` histogram, or one per scale and one of colours."""
 
     words: int
     plain: bool = False
@@ -27,12 +27,14 @@ class Words:
         stored = scene.layers["words"].astype(np.int32)
         return stored[..., :3] if self.plain else stored + np.arange(4, dtype=np.int32) * self.words
 
-    def vectors(self, scene: Scene) -> Any:
-        """Sparse (cells, size), row by row."""
+    def vectors(self, scene: Scene, groups: np.ndarray | None = None) -> Any:
+        """Sparse (n, size): each cell, row by row, or the mean of each of (n, k) groups of cells."""
         columns = self._columns(scene)
-        starts = np.arange(0, columns.size + 1, columns.shape[2], dtype=np.int32)
-        ones = np.ones(columns.size, np.float32)
-        return sparse.csr_array((ones, columns.ravel(), starts), (len(starts) - 1, self.size))
+        columns = columns.reshape(-1, 1, columns.shape[2])
+        columns = columns if groups is None else columns[groups, 0]
+        starts = np.arange(0, columns.size + 1, columns.shape[1] * columns.shape[2], dtype=np.int32)
+        shares = np.full(columns.size, 1 / columns.shape[1], np.float32)
+        return sparse.csr_array((shares, columns.ravel(), starts), (len(columns), self.size))
 
     def weigh(self, scene: Scene, weights: np.ndarray) -> np.ndarray:
         """(k, h, w): each cell's vector times (k, size) weights."""
@@ -46,6 +48,10 @@ class Words:
         columns = self._columns(scene).ravel()
         return (np.bincount(columns, minlength=self.size) / len(columns)).astype(np.float32)
 
+    def signature(self, scene: Scene) -> np.ndarray:
+        """The whole image as a unit vector: the explicit map of the Hellinger kernel."""
+        return np.sqrt(self.summary(scene))
+
 
 @dataclass(frozen=True)
 class Patches:
@@ -54,9 +60,10 @@ class Patches:
     size: ClassVar[int] = CHANNELS
     layers: ClassVar[tuple[str, ...]] = ("patches", "gist")
 
-    def vectors(self, scene: Scene) -> Any:
-        """Dense (cells, size), row by row."""
-        return scene.layers["patches"].reshape(-1, CHANNELS) * np.float32(1 / UNIT)
+    def vectors(self, scene: Scene, groups: np.ndarray | None = None) -> Any:
+        """Dense (n, size): each cell, row by row, or the mean of each of (n, k) groups of cells."""
+        cells = scene.layers["patches"].reshape(-1, CHANNELS)
+        return (cells if groups is None else cells[groups].mean(axis=1, dtype="f4")) * np.float32(1 / UNIT)
 
     def weigh(self, scene: Scene, weights: np.ndarray) -> np.ndarray:
         """(k, h, w): each cell's vector times (k, size) weights."""
@@ -67,6 +74,11 @@ class Patches:
         token = scene.layers["gist"].ravel().astype(np.float32)
         parts = np.maximum(np.concatenate([token, -token]), 0)
         return parts / max(parts.sum(), np.float32(1e-9))
+
+    def signature(self, scene: Scene) -> np.ndarray:
+        """The class token as a unit vector."""
+        token = scene.layers["gist"].ravel().astype(np.float32)
+        return token / max(np.sqrt(np.square(token).sum()), np.float32(1e-9))
 
 
 Description = Words | Patches

@@ -12,7 +12,7 @@ class MultipleKernelSVM(BaseEstimator):
     """An SVM on ``sum_j weights_[j] * K_j``, for any number of precomputed kernels.
 
     Unless `weights` fixes them, the weights minimise the SVM's objective subject to ``|weights|_p = 1``. The
-    SVM alternates with the closed form ``weights_j ~ |w_j| ^ (2 / (p + 1))``, where w_j is its part in kernel j.
+    SVM alternates with ``weights_j ~ |w_j| ^ (2 / (p + 1))``, where w_j is its part in kernel j.
     """
 
     def __init__(

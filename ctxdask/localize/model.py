@@ -11,6 +11,7 @@ from ctxdask.core.scene import Scene
 from ctxdask.localize.calibration import log_odds_below, probability
 from ctxdask.localize.collection import best_boxes, weight_map
 from ctxdask.localize.descriptions import describe, shape_of
+from ctxdask.localize.network_model import NetworkScorer
 from ctxdask.localize.paper import KernelScorer
 from ctxdask.localize.regions import in_cells, in_pixels
 from ctxdask.localize.scoring import Scorer
@@ -25,7 +26,8 @@ class Searcher:
         self.description = describe(info["features"], info["words"], info["negatives"])
         self.layers = self.description.layers
         self.calibrated: bool = info["calibrated"]
-        self.scorer: Scorer = KernelScorer(fitted, self.description)
+        scorer = KernelScorer if info["negatives"] == "random" else NetworkScorer
+        self.scorer: Scorer = scorer(fitted, self.description)
 
     def search(
         self, scenes: Sequence[Scene], *, per_image: int, method: str = "auto", top: int | None = None,
@@ -33,8 +35,8 @@ class Searcher:
     ) -> tuple[Boxes, dict[str, int]]:  # fmt: skip
         """For each label, the `top` best boxes in these scenes that score at least ``floors[label]``.
 
-        A scene gives at most `per_image` boxes, each the best that barely overlaps its better and its `judged`
-        boxes of that label. The counts are of (image, label) `pairs`, and of those `discarded` by a bound.
+        A scene gives at most `per_image` boxes, each the best that barely overlaps the label's better and
+        `judged` boxes there. The counts are of (image, label) `pairs`, and of those `discarded` by a bound.
         """
         if method not in ("auto", "ess"):
             raise InputError(f"method must be 'auto' or 'ess', not {method!r}")

@@ -8,10 +8,11 @@ from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.scene import Example, Scene, TrainingSet
 from ctxdask.core.seeds import shuffled
 from ctxdask.localize.descriptions import Description, shape_of
-from ctxdask.localize.regions import in_cells
+from ctxdask.localize.regions import coverage, in_cells
 from ctxdask.metrics.matching import objects
 from ctxdask.metrics.settings import EvaluateSettings
 
+FOLDS = 3
 NO_BOXES = np.zeros((0, 4))
 
 
@@ -20,12 +21,17 @@ class View:
     """One image, with one label's boxes in fractional cells."""
 
     position: int  # among `all_examples`
+    fold: int  # the same for every label
     scene: Scene
     shape: tuple[int, int]
     complete: bool  # False: the label may also be where no box says so
     counted: np.ndarray
     ignored: np.ndarray  # neither right nor wrong
     rejected: np.ndarray  # known to be wrong
+
+    def inside(self) -> np.ndarray:
+        """(h, w): how much of each cell a counted box covers."""
+        return coverage(self.counted, self.shape).max(axis=0, initial=0)
 
 
 def all_examples(training: TrainingSet) -> list[Example]:
@@ -40,7 +46,10 @@ def label_views(
 ) -> list[View]:
     """Every image, in an order whose first n are a random sample. `label` None takes all labels as one."""
     examples, views = all_examples(training), []
-    for position in shuffled((example.scene.name for example in examples), training.seed, "search"):
+    order = shuffled((example.scene.name for example in examples), training.seed, "search")
+    by_label = sorted(order, key=lambda position: examples[position].truth.label[:1].tolist())
+    folds = {position: rank % FOLDS for rank, position in enumerate(by_label)}
+    for position in order:
         example = examples[position]
         scene, truth, shape = example.scene, example.truth, shape_of(example.scene, description)
         boxes = [NO_BOXES] * 3
@@ -51,5 +60,12 @@ def label_views(
             kinds = real.box[counts], real.box[~counts], truth.box[truth.flag == Flag.REJECTED]
             boxes = [in_cells(kind, scene, shape) for kind in kinds]
             boxes = [kind[(kind[:, 2:] > kind[:, :2]).all(axis=1)] for kind in boxes]
-        views.append(View(position, scene, shape, example.complete, *boxes))
+        views.append(View(position, folds[position], scene, shape, example.complete, *boxes))
     return views
+
+
+def split_views(views: list[View]) -> tuple[list[View], list[View]]:
+    """The views with counted boxes, and those with no known object of the label, rejections first."""
+    others = [view for view in views if not len(view.counted) and not len(view.ignored)]
+    others.sort(key=lambda view: not len(view.rejected))
+    return [view for view in views if len(view.counted)], others

@@ -1,0 +1,113 @@
+"""The network's inputs: evidence at several scales, in terms that mean the same for every label."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ctxdask.core.scene import Scene
+from ctxdask.localize.blur import blurred, differences
+from ctxdask.localize.descriptions import Description, Words
+from ctxdask.localize.evidence import Evidence
+
+
+class Common(NamedTuple):
+    """What all labels share about an image."""
+
+    scene: Scene
+    fold: int
+    signature: np.ndarray
+    channels: np.ndarray
+
+
+class Inputs(NamedTuple):
+    """One label's view of an image, scaled to about -1 to 1."""
+
+    channels: np.ndarray  # (channels, h, w); the first says whether a cell is inside, and the last is 1
+    context: np.ndarray  # of the whole image; the first is 1
+    extent: np.ndarray  # the label's usual width and height, in cells
+
+
+def scale_of(extent: np.ndarray, shape: tuple[int, ...]) -> float:
+    """The side of the label's usual box, in cells."""
+    return max(float(np.sqrt(extent.prod())) * max(shape), 2.0)
+
+
+def common_inputs(description: Description, anything: Evidence, scene: Scene, fold: int) -> Common:
+    """Where there is any labelled thing at all, where features change, and where each cell lies."""
+    maps = anything.maps(description, scene, fold)
+    rows, columns = maps.shape[1:]
+    if isinstance(description, Words):
+        scale = scale_of(anything.extent, (rows, columns))
+        inside = maps[0] - maps[0].mean()
+        channels = [blurred(inside, 0.08 * scale), blurred(inside, 0.2 * scale), *_layout(maps, scale)]
+    else:
+        vectors = description.vectors(scene).reshape(rows, columns, -1)
+        vectors /= np.sqrt(np.einsum("yxk,yxk->yx", vectors, vectors))[..., None] + np.float32(1e-6)
+        likeness = [_likeness(vectors), _likeness(vectors.transpose(1, 0, 2)).T]
+        channels = [2 * expit(maps[0]) - 1, *likeness, *(2 * maps[1:] * expit(maps[0]))]
+    stacked = np.concatenate([np.array(channels, np.float32), _places(rows, columns)])
+    return Common(scene, fold, description.signature(scene), stacked)
+
+
+def label_inputs(description: Description, evidence: Evidence, common: Common) -> Inputs:
+    """All that the network reads."""
+    maps = evidence.maps(description, common.scene, common.fold)
+    shape = maps.shape[1:]
+    read = _from_words if isinstance(description, Words) else _from_patches
+    channels, context = read(maps, scale_of(evidence.extent, shape))
+    presence = min(max(evidence.presence(common.signature, common.fold), -9), 9) / 3
+    return Inputs(
+        np.concatenate([np.array(channels, np.float32), common.channels]),
+        np.array([1, presence, *context], np.float32),
+        np.maximum(evidence.extent * max(shape), 1),
+    )
+
+
+def _from_words(maps: np.ndarray, scale: float) -> tuple[list[np.ndarray], list[float]]:
+    """One word says little, so every channel is smoothed, and most are relative to their image."""
+    mean = maps[0].mean()
+    fine, middle, coarse = (blurred(maps[0], share * scale) for share in (0.08, 0.2, 0.45))
+    peak = middle.max()
+    channels = [fine - peak / 2 - mean / 2, middle - mean, middle, middle - peak + 1, coarse - mean]
+    return [*channels, *_layout(maps, scale)], [peak - 1.3, mean, 3 * middle.std() - 2]
+
+
+def _layout(maps: np.ndarray, scale: float) -> list[np.ndarray]:
+    size = blurred(maps[5] + maps[6], 0.2 * scale)
+    return [*(8 * blurred(maps[1:5], 0.1 * scale)), 3 * (size - size.mean())]
+
+
+def _from_patches(maps: np.ndarray, scale: float) -> tuple[list[np.ndarray], list[float]]:
+    """Deep evidence is sharp, so the channels look for where one object ends and the next begins."""
+    down, across = differences(maps.shape[1]), differences(maps.shape[2]).T
+    inside = expit(maps[0])
+    fine, middle, coarse = (blurred(inside, sigma) for sigma in (0.8, 2.0, 0.35 * scale))
+    peak, (x, y) = fine.max(), blurred(maps[1:3], 0.7)
+    channels = [
+        *(2 * each - 1 for each in (inside / (peak + 0.05), inside, fine, coarse)),
+        np.clip(maps[0], -8, 8) / 4,
+        3 * down @ fine,
+        3 * fine @ across,
+        6 * (fine - middle),
+        *(2 * maps[1:] * inside),
+        4 * inside * (x @ across),
+        4 * inside * (down @ y),
+    ]
+    sure = np.square(inside)
+    sides = (maps[5:] * sure).sum(axis=(1, 2)) / (sure.sum() + 0.1)
+    return channels, [2 * peak - 1, np.log(inside.mean() + 0.003) / 2 + 1, *sides]
+
+
+def _likeness(vectors: np.ndarray) -> np.ndarray:
+    """How much each unit vector resembles those above and below it."""
+    cosines = np.zeros((vectors.shape[0] + 1, vectors.shape[1]), np.float32)
+    cosines[1:-1] = np.einsum("yxk,yxk->yx", vectors[1:], vectors[:-1]) - 0.7
+    return 3 * (cosines[1:] + cosines[:-1])
+
+
+@lru_cache(maxsize=256)
+def _places(rows: int, columns: int) -> np.ndarray:
+    y, x = np.meshgrid(*((2 * np.arange(n) + 1) / n - 1 for n in (rows, columns)), indexing="ij")
+    return np.array([y, 2 * np.abs(y) - 1, 2 * np.abs(x) - 1, np.ones_like(y)], np.float32)
