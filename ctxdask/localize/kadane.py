@@ -8,7 +8,7 @@ from ctxdask.core.jit import kernel
 from ctxdask.localize.box_sums import ORIGIN, integrate, summed_score
 from ctxdask.localize.inlined import inlined
 from ctxdask.localize.lanes import LANES, load, reaching, spread, store
-from ctxdask.localize.limits import NOTHING, Best, Box, pack, unpack
+from ctxdask.localize.limits import Best, Box, nothing_above, pack, unpack
 
 
 @kernel
@@ -18,10 +18,10 @@ def best_plain_box(weights: np.ndarray) -> tuple[float, Box]:
     A strip's best is at most that of the strip without its first or last column plus that column's best.
     """
     no_ring = np.empty((0, 0))
-    sums, _, unit = integrate(weights, no_ring, np.bool_(False))
+    sums, _, unit = integrate(weights, no_ring, False)
     if unit < 0:
         return np.nan, (0, 0, 0, 0)
-    w, best = weights.shape[1], (-np.inf, np.int64(NOTHING))
+    w, best = weights.shape[1], nothing_above(-np.inf)
     table = np.zeros((3, w + LANES + 1))  # by left edge: each column's best; bounds at this width; scratch
     row = table.shape[1]
     for width in (w, w // 2 + 1):  # a good box, found early, rules out most strips

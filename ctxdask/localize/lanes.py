@@ -16,6 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES, SHORT_LANES = 8, 16
 _INDEX = ir.IntType(32)
+_instruction: Any = intrinsic  # callers leave out the first parameter, which a type checker cannot know
 
 
 class _Lanes(types.Type):
@@ -88,32 +89,32 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.bitcast(builder.gep(array.data, [args[1]]), vector.as_pointer())
 
 
-@intrinsic
-def _load(typing: Any, array: Any, position: Any) -> Any:
+@_instruction
+def load(typing: Any, array: Any, position: Any) -> Any:
+    """The items from there on."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args), align=1)
 
     return _Lanes(array.dtype)(array, types.intp), emit
 
 
-@intrinsic
-def _load_some(typing: Any, array: Any, position: Any, count: Any) -> Any:
+@_instruction
+def load_some(typing: Any, array: Any, position: Any, count: Any) -> Any:
+    """At most `count` floats, then zeros. Safe at the array's end."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array, lanes = context.make_array(signature.args[0])(context, builder, args[0]), signature.return_type
-        zeros = ir.Constant(context.get_value_type(lanes), None)
-        address, result = (
-            _address(context, builder, signature, args),
-            cgutils.alloca_once_value(builder, zeros),
-        )
-        fits = builder.icmp_signed("<=", builder.add(args[1], args[1].type(LANES)), array.nitems)
+        array = context.make_array(signature.args[0])(context, builder, args[0])
+        zeros = ir.Constant(context.get_value_type(signature.return_type), None)
+        address, left = _address(context, builder, signature, args), builder.sub(array.nitems, args[1])
+        result = cgutils.alloca_once_value(builder, zeros)
+        fits = builder.icmp_signed(">=", left, left.type(LANES))
         with builder.if_else(fits, likely=True) as (then, otherwise):
             with then:
                 builder.store(builder.load(address, align=1), result)
             with otherwise:
                 spare = cgutils.alloca_once_value(builder, zeros)
-                cgutils.raw_memcpy(
-                    builder, spare, address, builder.sub(array.nitems, args[1]), array.itemsize
-                )
+                cgutils.raw_memcpy(builder, spare, address, left, array.itemsize)
                 builder.store(builder.load(spare), result)
         steps = ir.Constant(ir.VectorType(args[2].type, LANES), list(range(LANES)))
         wanted = builder.icmp_signed("<", steps, _spread_out(builder, args[2], LANES))
@@ -122,31 +123,34 @@ def _load_some(typing: Any, array: Any, position: Any, count: Any) -> Any:
     return _Lanes(array.dtype)(array, types.intp, types.intp), emit
 
 
-@intrinsic
-def _store(typing: Any, array: Any, position: Any, lanes: Any) -> Any:
+@_instruction
+def store(typing: Any, array: Any, position: Any, lanes: Any) -> Any:
+    """Write the lanes from there on."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, signature, args), align=1)
 
     return types.none(array, types.intp, _Lanes(array.dtype)), emit
 
 
-@intrinsic
-def _spread(typing: Any, value: Any) -> Any:
+@_instruction
+def spread(typing: Any, value: Any) -> Any:
+    """The value in every lane."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _spread_out(builder, args[0], signature.return_type.count)
 
     return _Lanes(value)(value), emit
 
 
-@intrinsic
-def _pick(typing: Any, lanes: Any, lane: Any) -> Any:
-    return lanes.item(lanes, types.intp), lambda context, builder, signature, args: builder.extract_element(
-        *args
-    )
+@_instruction
+def pick(typing: Any, lanes: Any, lane: Any) -> Any:
+    """The value in one lane."""
+    return lanes.item(lanes, types.intp), lambda _, builder, signature, args: builder.extract_element(*args)
 
 
 def _folding(combine: Callable[..., Any]) -> Any:
-    @intrinsic
+    @_instruction
     def fold(typing: Any, lanes: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             folded = args[0]
@@ -160,8 +164,10 @@ def _folding(combine: Callable[..., Any]) -> Any:
     return fold
 
 
-@intrinsic
-def _reaching(typing: Any, lanes: Any, floor: Any) -> Any:
+@_instruction
+def reaching(typing: Any, lanes: Any, floor: Any) -> Any:
+    """An integer whose bit i says that lane i is at least the floor's."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = builder.bitcast(_compare(builder, ">=", *args), ir.IntType(lanes.count))
         return builder.zext(bits, ir.IntType(64))
@@ -169,8 +175,10 @@ def _reaching(typing: Any, lanes: Any, floor: Any) -> Any:
     return types.int64(lanes, lanes), emit
 
 
-@intrinsic
-def _running(typing: Any, lanes: Any, before: Any) -> Any:
+@_instruction
+def running(typing: Any, lanes: Any, before: Any) -> Any:
+    """The cumulative sum, carried on from the last lane of `before`."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total = args[0]
         for step in (1, 2, 4):  # each upper half of a run adds the end of its lower half
@@ -181,8 +189,10 @@ def _running(typing: Any, lanes: Any, before: Any) -> Any:
     return lanes(lanes, lanes), emit
 
 
-@intrinsic
-def _store_whole(typing: Any, array: Any, position: Any, lanes: Any) -> Any:
+@_instruction
+def store_whole(typing: Any, array: Any, position: Any, lanes: Any) -> Any:
+    """Store floats in an array of integers, cut towards zero."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         vector = ir.VectorType(context.get_value_type(array.dtype), lanes.count)
         address = builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
@@ -191,24 +201,5 @@ def _store_whole(typing: Any, array: Any, position: Any, lanes: Any) -> Any:
     return types.none(array, types.intp, lanes), emit
 
 
-# An intrinsic is called without its first parameter, which a type checker cannot know.
-load: Callable[[Any, int], Any] = _load
-"""``load(array, position)``: the items from there on."""
-load_some: Callable[[Any, int, int], Any] = _load_some
-"""``load_some(array, position, count)``: at most `count` floats, then zeros. Safe at the array's end."""
-store: Callable[[Any, int, Any], None] = _store
-"""``store(array, position, lanes)``."""
-spread: Callable[[Any], Any] = _spread
-"""``spread(value)``: the value in every lane."""
-pick: Callable[[Any, int], Any] = _pick
-"""``pick(lanes, i)``: the value in lane i."""
-largest: Callable[[Any], Any] = _folding(_larger)
-"""``largest(lanes)``: the maximum over the lanes."""
-total: Callable[[Any], Any] = _folding(_plus)
-"""``total(lanes)``: the sum over the lanes."""
-reaching: Callable[[Any, Any], int] = _reaching
-"""``reaching(lanes, floor)``: an integer whose bit i says that lane i is at least the floor's."""
-running: Callable[[Any, Any], Any] = _running
-"""``running(lanes, before)``: the cumulative sum, carried on from the last lane of `before`."""
-store_whole: Callable[[Any, int, Any], None] = _store_whole
-"""``store_whole(array, position, lanes)``: store floats in an array of integers, cut towards zero."""
+largest = _folding(_larger)  # the maximum over the lanes
+total = _folding(_plus)  # their sum

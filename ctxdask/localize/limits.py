@@ -56,6 +56,12 @@ NO_LIMITS = Limits()
 
 
 @inlined
+def nothing_above(floor: float) -> Best:
+    """Where a search starts: any allowed box that reaches the floor beats this."""
+    return max(floor, LOWEST), NOTHING
+
+
+@inlined
 def pack(x0: int, y0: int, x1: int, y1: int) -> int:
     """One integer that sorts as the box does. Of boxes with equal scores, the first in this order wins."""
     return x0 << 48 | y0 << 32 | x1 << 16 | y1

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ctxdask.localize.box_sums import ORIGIN, ring_reach
 from ctxdask.localize.inlined import inlined
@@ -38,8 +37,8 @@ def hopeless(bound: float, x: int, y: int, best: Best) -> bool:
 
 @inlined
 def sweep_gap(
-    scoring: Scoring, avoiding: Avoiding, work: np.ndarray, unit: float, size: float, strips: Strips, gap: int,
-    best: Best,
+    scoring: Scoring, avoiding: Avoiding, work: np.ndarray, unit: float, size: float, strips: Strips,
+    gap: int, best: Best,
 ) -> Best:  # fmt: skip
     """Improve `best` from the blocks with this gap, whose size scores are at most `size`."""
     (sums, w, theta, _), (x, width, _) = scoring, strips
@@ -108,10 +107,9 @@ def _best_lane(
         scores = scores + spread(size)
         may_tie = pack(first, y0, first + width, y1) < key
         eight &= reaching(scores, spread(score)) if may_tie else ~reaching(spread(score), scores)
-        while eight:
-            lane, eight = trailing_zeros(eight), eight & eight - 1
+        for lane in range(LANES if eight else 0):
             own, box = pick(scores, lane), (first + lane, y0, first + lane + width, y1)
-            better = own > score or (own == score and pack(*box) < key)
+            better = eight >> lane & 1 and (own > score or (own == score and pack(*box) < key))
             if better and not too_close(avoid, 0, len(avoid), max_iou, box, box):
                 score, key = own, pack(*box)
     return score, key

@@ -46,20 +46,36 @@ def size_tree(sizes: np.ndarray) -> np.ndarray:
 
 
 @inlined
+def _edges(signed: np.ndarray, table: int, w: int, theta: float, x: int, width: int) -> tuple[int, int]:
+    """Where in the top row of ``signed[table]`` these strips, or their outer strips, begin and end."""
+    start, reach = table * signed.shape[1] * signed.shape[2] + ORIGIN, table // 2 * ring_reach(theta, width)
+    return start + max(x - reach, -ORIGIN), start + min(x + width + reach, w)
+
+
+@inlined
+def gains_bound(signed: np.ndarray, w: int, theta: float, strips: Strips) -> int:
+    """A loose bound, in units, that takes no `profile`: all the positive weights in the strips."""
+    last_row, gains = (signed.shape[1] - 1) * signed.shape[2], spread(np.int16(0))
+    for table in range(0, len(signed), 2):
+        left, right = _edges(signed, table, w, theta, strips[0], strips[2])
+        gains = gains + (load(signed, last_row + right) - load(signed, last_row + left))
+    return largest(gains) + SLACK
+
+
+@inlined
 def profile(signed: np.ndarray, w: int, theta: float, strips: Strips, work: np.ndarray) -> None:
     """Sum the strips from the top down, and keep the extremes of each four rows at ``h + last row``.
 
-    `work` holds the most and the least of the inner sums, then of the outer sums, then for a single
-    width the sums themselves. It starts as zeros. A row counts its positive weights in the widest strip and its negative ones in the narrowest.
+    A row counts its positive weights in the widest strip and its negative ones in the narrowest. `work`
+    starts as zeros. Its five parts take the most and the least of the inner sums, the same of the outer sums,
+    and, for a single width, both sums themselves.
     """
     x, narrow, wide = strips
     layers, rows, stride = signed.shape
-    plane, part = rows * stride, work.shape[1] * _ROW
+    part = work.shape[1] * _ROW
     for layer in range(layers // 2):
-        far, near = layer * ring_reach(theta, wide), layer * ring_reach(theta, narrow)
-        gains, losses = 2 * layer * plane + ORIGIN, (2 * layer + 1) * plane + ORIGIN
-        far_left, far_right = gains + max(x - far, -ORIGIN), gains + min(x + wide + far, w)
-        near_left, near_right = losses + max(x - near, -ORIGIN), losses + min(x + narrow + near, w)
+        far_left, far_right = _edges(signed, 2 * layer, w, theta, x, wide)
+        near_left, near_right = _edges(signed, 2 * layer + 1, w, theta, x, narrow)
         out = 2 * layer * part + (rows - 1) * _ROW
         total = last = high_1 = high_2 = low_1 = low_2 = spread(np.int16(0))
         for y in range(1, rows + BLOCK - 1):

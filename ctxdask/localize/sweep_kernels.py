@@ -3,15 +3,12 @@
 import numpy as np
 
 from ctxdask.core.jit import kernel
+from ctxdask.localize.box_sums import ORIGIN
 from ctxdask.localize.inlined import inlined
 from ctxdask.localize.lanes import SHORT_LANES
-from ctxdask.localize.limits import LOWEST, NOTHING, Best, leaves
-from ctxdask.localize.sweep_blocks import hopeless, sweep_gap
-from ctxdask.localize.sweep_bounds import (
-    BLOCK,
-    gap_bound,
-    profile,
-)
+from ctxdask.localize.limits import Best, leaves, nothing_above, too_close
+from ctxdask.localize.sweep_blocks import Avoiding, Scoring, hopeless, sweep_gap
+from ctxdask.localize.sweep_bounds import BLOCK, gains_bound, gap_bound, profile
 
 _RANGES = 8  # of widths, at the start
 _DEEPEST = 16  # halvings
@@ -30,24 +27,24 @@ def search(
     gaps, widths = (h + BLOCK - 1) // BLOCK, leaves(w)
     work = np.zeros((5, 3 * (h + BLOCK), SHORT_LANES), np.int16)
     pool = np.empty((_RANGES * (w // SHORT_LANES + 1) + _DEEPEST, _GAPS + gaps))
-    best, fresh, used = (max(floor, LOWEST), np.int64(NOTHING)), 0, _start(pool, w)
+    best = nothing_above(max(floor, _whole_map(scoring, avoiding)))
+    fresh, used = 0, _start(pool, w)
     while True:
         for slot in range(fresh, used):
             x, narrow, count = int(pool[slot, _X]), int(pool[slot, _NARROW]), int(pool[slot, _COUNT])
             strips, node = (x, narrow, min(narrow + count - 1, w - x)), (widths + narrow - 1) // count
-            profile(signed, w, theta, strips, work)
-            most, first = -np.inf, 0
+            gains, most, first = unit * gains_bound(signed, w, theta, strips), -np.inf, 0
             for gap in range(gaps):
-                bound = tree[gap, node] if sizes.size else 0.0
-                if bound == -np.inf or pool[slot, _GAPS + gap] < best[0]:
-                    bound = -np.inf
-                else:
-                    bound += unit * gap_bound(work, h, w, theta, strips, gap)
+                bound, size = -np.inf, tree[gap, node] if sizes.size else 0.0
+                if min(size + gains, pool[slot, _GAPS + gap]) >= best[0]:
+                    if most == -np.inf:
+                        profile(signed, w, theta, strips, work)
+                    bound = size + unit * gap_bound(work, h, w, theta, strips, gap)
                 pool[slot, _GAPS + gap] = bound
                 if bound > most:
                     most, first = bound, gap
             pool[slot, _BOUND] = most if count > 1 else -np.inf
-            for turn in range(gaps if count == 1 and most >= best[0] else 0):
+            for turn in range(gaps if count == 1 and most >= best[0] else 0):  # the best gap goes first
                 gap = turn - (turn <= first) if turn else first
                 if pool[slot, _GAPS + gap] >= best[0]:
                     size = tree[gap, node] if sizes.size else 0.0
@@ -56,6 +53,17 @@ def search(
         if not used or bound_only:
             return (pool[used - 1, _BOUND] if used else best[0]), best[1]
         fresh, used = used - 1, _halve(pool, used, w)
+
+
+@inlined
+def _whole_map(scoring: Scoring, avoiding: Avoiding) -> float:
+    """The score of the largest box, if it is allowed: a floor that costs nothing."""
+    (sums, w, _, sizes), (avoid, max_iou) = scoring, avoiding
+    h = sums.shape[1] - 1
+    if too_close(avoid, 0, len(avoid), max_iou, (0, 0, w, h), (0, 0, w, h)):
+        return -np.inf
+    score = sums[0, h, ORIGIN + w] + (sums[1, h, ORIGIN + w] if len(sums) == 2 else 0.0)
+    return score + (sizes[h, w] if sizes.size else 0.0)
 
 
 @inlined
@@ -74,17 +82,16 @@ def _start(pool: np.ndarray, w: int) -> int:
 @inlined
 def _choose(pool: np.ndarray, used: int, best: Best) -> int:
     """Drop hopeless sets, put the most promising of the narrowest last, and return how many are left."""
-    slot = chosen = 0
-    while slot < used:
-        if hopeless(pool[slot, _BOUND], int(pool[slot, _X]), 0, best):
-            used -= 1
-            _swap(pool, slot, used)
-            continue
-        count, bound = pool[chosen, _COUNT], pool[chosen, _BOUND]
-        if pool[slot, _COUNT] < count or (pool[slot, _COUNT] == count and pool[slot, _BOUND] > bound):
-            chosen = slot
-        slot += 1
-    _swap(pool, chosen, max(used - 1, 0))
+    while used:
+        first = chosen = used - 1
+        while first and pool[first - 1, _COUNT] == pool[first, _COUNT]:
+            first -= 1
+            if pool[first, _BOUND] >= pool[chosen, _BOUND]:
+                chosen = first
+        _swap(pool, chosen, used - 1)
+        if not hopeless(pool[used - 1, _BOUND], int(pool[used - 1, _X]), 0, best):
+            break
+        used = first if pool[used - 1, _BOUND] < best[0] else used - 1
     return used
 
 

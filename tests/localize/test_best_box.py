@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 from ctxdask.core.boxes import overlaps
 from ctxdask.core.errors import InputError
@@ -113,3 +114,72 @@ def test_limits_floors_bounds_and_later_boxes(kind, ring):
                 assert method.best_above(*weights, best[0], limits) == best
                 assert method.best_above(*weights, np.nextafter(best[0], np.inf), limits) is None
         assert sweep.upper_bound(*weights, limits) >= (best[0] if best else -np.inf)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_methods_agree_on_larger_smooth_maps(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(8):
+        h, w = rng.integers(20, 70, 2)
+        maps = gaussian_filter(rng.normal(size=(2, h, w)), (0, 1, 1)) + rng.normal(0, 0.05, (2, 1, 1))
+        theta, limits = rng.choice(THETAS), random_limits(rng, h, w)
+        assert best_box(maps[0]) == best_box(maps[0], method="ess")
+        expected = ess.top_boxes([ess.WeightMap(*maps, theta, limits)], 2, 2).found
+        assert Sweep(*maps, theta, limits).best(2) == [(score, box) for score, _, box in expected]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("scale", [1e-200, 1e-9, 1e12, 1e200])
+def test_the_scale_of_the_weights_does_not_matter(scale, method):
+    maps = np.random.default_rng(0).normal(size=(2, 14, 19))
+    score, box = best_box(*maps)
+    assert best_box(*maps * scale, method=method) == (pytest.approx(score * scale, rel=1e-12, abs=0), box)
+
+
+def test_a_small_score_keeps_its_precision():
+    weights = np.full((40, 50), -1000.0)
+    weights[7, 9] = -1e-9
+    assert best_box(weights) == (-1e-9, (9, 7, 10, 8))
+
+
+def test_any_array_like_is_a_map():
+    weights = np.random.default_rng(0).integers(-5, 5, (9, 12))
+    frozen = weights.astype(float)
+    frozen.flags.writeable = False
+    strided = np.repeat(weights, 2, axis=1)[:, ::2]
+    for given in (weights.tolist(), weights.astype(np.float16), np.asfortranarray(weights), strided, frozen):
+        assert best_box(given, given[::-1], 1) == best_box(weights * 1.0, weights[::-1] * 1.0, 1.0)
+    assert best_box(np.eye(2, dtype=bool)) == (2.0, (0, 0, 2, 2))
+    assert best_box([[-1, 2, 3], [-4, 1, -9]]) == (5.0, (1, 0, 3, 1))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (([1, 2],), r"\(h, w\)"),
+        ((np.zeros((0, 3)),), r"\(0, 3\)"),
+        ((np.zeros((1, 2**15)),), "32767"),
+        (([[1, 2], [3]],), "numbers"),
+        (([["a"]],), "numbers"),
+        (([[1, 2]], [[1], [2]]), "ring_weights has shape"),
+        (([[1, np.nan]],), "finite"),
+        (([[1, -np.inf]],), "finite"),
+        ((np.ones((5, 5)), np.diag([0, np.nan, 0, 0, 0])), "finite"),
+        (([[1]], [[1]], -0.1), "theta"),
+        (([[1]], [[1]], np.nan), "theta"),
+    ],
+)
+def test_bad_maps_are_refused(arguments, cause, method):
+    with pytest.raises(InputError, match=cause):
+        best_box(*arguments, method=method)
+
+
+def test_bad_options_are_refused():
+    with pytest.raises(InputError, match="method"):
+        best_box([[1]], method="fast")
+    for limits in (Limits(size_scores=np.zeros((1, 1))), Limits(size_scores=np.full((2, 2), np.nan))):
+        with pytest.raises(InputError, match="size_scores"):
+            Sweep([[1]], None, 0, limits)
+    with pytest.raises(InputError, match="max_iou"):
+        Sweep([[1]], None, 0, Limits(max_iou=-1))
