@@ -23,4 +23,4 @@ def overlap_between(boxes: np.ndarray, neighbours: np.ndarray) -> Overlap:
         areas(boxes)[:, None] + 1e-9,
         areas(neighbours) + 1e-9,
     )
-    return Overlap(shared / (own + other - shared), shared / own, shared / other)
+    return Overlap(np.minimum(shared / (own + other - shared), 1), shared / own, shared / other)

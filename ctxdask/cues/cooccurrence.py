@@ -50,7 +50,9 @@ class CooccurrenceCue(Cue):
         places, label = (centres(view.detections.box) / view.size).astype(np.float32), view.detections.label
         votes = fitted.votes(places[:, None] - places[view.voters], label[view.voters], label)
         others = 1 - np.eye(*votes.shape, dtype=np.float32)
-        weights = {"weighted": view.unit_score[view.voters], "unweighted": np.ones(votes.shape[1])}
+        # The paper weighs by the score. A probability does not depend on the scale of the detector's scores.
+        strength = view.belief if self.settings.fusion == "auto" else view.unit_score
+        weights = {"weighted": strength[view.voters], "unweighted": np.ones(votes.shape[1])}
         chosen = np.column_stack([w for name, w in weights.items() if self.settings.votes in (name, "both")])
         return np.minimum((votes * others) @ chosen / np.maximum(others @ chosen, 1e-9), 1)
 

@@ -14,40 +14,33 @@ class OverlapCue(Cue):
     def columns(self, model: Model, view: View) -> np.ndarray:
         iou, inside, holds = view.overlap
         label, belief = view.detections.label, view.belief[view.voters].astype(np.float32)
-        rank = np.arange(len(label))
-        same = label[:, None] == label[view.voters]
-        stronger = (same & (rank[view.voters] < rank[:, None])) * belief
+        same, rank = label[:, None] == label[view.voters], np.arange(len(label))
+        above = same & (rank[view.voters] < rank[:, None])
+        stronger, other = above * belief, ~same * belief
         weaker = (same & (rank[view.voters] > rank[:, None])) * belief
-        other = ~same * belief
-        close = np.clip((iou - 0.3) / 0.4, 0, 1)
-        tight = np.clip((iou - 0.7) / 0.2, 0, 1)
-        repeat = (stronger * iou).max(axis=1)
-        best_same = (same * belief).max(axis=1)
-        s0 = stronger > 0
-        return np.column_stack(
-            [
-                1 - repeat,
-                (iou * s0).max(axis=1),
-                (stronger * close).max(axis=1),
-                np.log1p((stronger * close).sum(axis=1)),
-                (stronger * inside).max(axis=1),
-                (stronger * holds).max(axis=1),
-                np.log1p((stronger * inside).sum(axis=1)),
-                np.log1p((stronger * holds).sum(axis=1)),
-                np.sqrt((weaker * close).sum(axis=1)),
-                np.sqrt((weaker * tight).sum(axis=1)),
-                np.sqrt((weaker * holds * (1 - close)).sum(axis=1)),
-                np.sqrt((weaker * inside * (1 - close)).sum(axis=1)),
-                np.sqrt((other * tight).max(axis=1)),
-                np.sqrt((other * close).sum(axis=1)),
-                (other * inside).max(axis=1),
-                (other * holds).max(axis=1),
-                np.log1p(stronger.sum(axis=1)),
-                np.log1p(weaker.sum(axis=1)),
-                np.maximum(best_same - view.belief, 0),
-                np.log1p(other.sum(axis=1)),
-            ]
-        )
+        close, tight = np.clip((iou - 0.3) / 0.4, 0, 1), np.clip((iou - 0.7) / 0.2, 0, 1)
+        loose = weaker * (1 - close)
+        repeats = [1 - _most(stronger, iou), _most(above, iou)]
+        for share in close, inside, holds:
+            repeats += [_most(stronger, share), np.log1p(_total(stronger, share))]
+        backing = [_total(weaker, close), _total(weaker, tight), _total(loose, holds), _total(loose, inside)]
+        rivals = [
+            np.sqrt(_most(other, tight)),
+            np.sqrt(_total(other, close)),
+            _most(other, inside),
+            _most(other, holds),
+        ]
+        counts = [np.log1p(group.sum(axis=1)) for group in (stronger, weaker, other)]
+        behind = np.maximum(stronger.max(axis=1) - view.belief, 0)
+        return np.column_stack([*repeats, *np.sqrt(backing), *rivals, *counts, behind])
+
+
+def _most(weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return (weights * shares).max(axis=1)
+
+
+def _total(weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return np.einsum("nm,nm->n", weights, shares)
 
 
 CUE = OverlapCue

@@ -22,9 +22,12 @@ CUES = {
     "viewpoint": Entry(("geometry",)),
     "shape": Entry(),
     "overlap": Entry(),
-    "appearance": Entry(("colour", "edges")),
+    "labels": Entry(),
+    "scene": Entry(("geometry", "colour", "edges")),
+    "appearance": Entry(("colour", "edges", "texture")),
     "deep_box": Entry(("patches",)),
     "deep_surround": Entry(("patches",)),
+    "deep_scene": Entry(("gist",)),
 }
 DEEP_LAYERS = ("patches", "gist")
 

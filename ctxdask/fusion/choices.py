@@ -37,10 +37,3 @@ def detector_part(fusion: str, log_odds: np.ndarray, unit_score: np.ndarray) -> 
 def final_scores(fusion: str, total: np.ndarray) -> np.ndarray:
     """The scores that sums of parts stand for."""
     return np.exp(total) if fusion == "product" else probability(total)
-
-
-def trusted_parts(fusion: str, parts: np.ndarray, evidence: Evidence, trust: np.ndarray) -> np.ndarray:
-    """Scale the change to the detector's score by each label's `trust`. At 0, the detector's order stays."""
-    alone = np.zeros_like(parts)
-    alone[:, 0] = detector_part(fusion, evidence.log_odds, evidence.unit_score)
-    return alone + trust[evidence.label, None] * (parts - alone)

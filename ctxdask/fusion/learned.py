@@ -14,7 +14,7 @@ from ctxdask.fusion.trees import Trees, fit_trees, tree_credits
 MAX_ROWS = 40_000
 _RIDGE = 10.0
 _MOST_TREES = 150
-_CORRECT_PER_TREE = 10
+_CORRECT_PER_TREE = 5
 
 
 class LearnedFusion:
@@ -24,7 +24,7 @@ class LearnedFusion:
 
     def fit(self, evidence: Evidence, correct: np.ndarray, seed: int) -> dict[str, Parameter]:
         random = generator(seed, "fusion")
-        rows, weight = _informative_rows(evidence.log_odds, correct, random)
+        rows, weight = informative_rows(evidence.log_odds, correct, random)
         evidence, correct = evidence[rows], correct[rows]
         columns = _columns(evidence)
         low, high = (
@@ -39,7 +39,7 @@ class LearnedFusion:
             standard, evidence.label, evidence.n_labels, evidence.log_odds, correct, weight, _RIDGE
         )
         linear = evidence.log_odds + standard @ weights + offsets[evidence.label]
-        count = min(_MOST_TREES, np.count_nonzero(correct) // _CORRECT_PER_TREE)
+        count = min(_MOST_TREES, int(correct.sum()) // _CORRECT_PER_TREE)
         trees = fit_trees(columns, linear, correct, weight, count, random)
         return {
             "range": Parameter(("end", "column"), np.array([low, high]), "the values seen in training"),
@@ -63,7 +63,7 @@ def _columns(evidence: Evidence) -> np.ndarray:
     return np.column_stack([evidence.log_odds.astype(np.float32), *evidence.columns])
 
 
-def _informative_rows(
+def informative_rows(
     log_odds: np.ndarray, correct: np.ndarray, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """About `MAX_ROWS` rows at most, and their weights. Hopeless false detections are thinned first."""

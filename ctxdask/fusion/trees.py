@@ -1,4 +1,4 @@
-"""Boosted trees that correct given log odds, held as arrays, with each split's effect credited to its column."""
+"""Boosted trees that correct given log odds. Each split's effect is credited to its column."""
 
 from typing import NamedTuple
 
@@ -88,7 +88,7 @@ def tree_credits(trees: Trees, columns: np.ndarray) -> np.ndarray:
     """(n, columns) terms that, with the roots' values, sum to the trees' output: each step down a tree
     credits its change of value to the column that it split on."""
     credits = np.zeros(columns.shape)
-    _credit(*(np.require(a, requirements="CW") for a in (*trees, columns)), credits)
+    _credit(trees.column, trees.threshold, trees.value, np.ascontiguousarray(columns), credits)
     return credits
 
 

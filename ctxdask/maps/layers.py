@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,34 +12,45 @@ from ctxdask.maps.saliency import saliency_of
 from ctxdask.maps.texture import texture_of
 from ctxdask.maps.thumbnail import Thumbnail
 
-_MAKERS: dict[str, Callable[[Thumbnail], np.ndarray]] = {
-    "geometry": lambda thumbnail: cv2.blur(classify(thumbnail), (5, 5), borderType=cv2.BORDER_REPLICATE),
-    "texture": texture_of,
-    "saliency": saliency_of,
-    "colour": lambda thumbnail: thumbnail.lab * np.float32(1 / 255),
-    "edges": lambda thumbnail: thumbnail.edges,
-}
-MAP_CHANNELS = {"geometry": 3, "texture": 3, "saliency": 1, "colour": 3, "edges": 4}
-MAP_MEANINGS = {
-    "geometry": "255 times the probabilities of ground, vertical and sky, averaged over 5x5 cells",
-    "texture": "255 times Blobworld's anisotropy, polarity and contrast",
-    "saliency": "Itti's saliency, with the image's highest at 255",
-    "colour": "CIELAB: 2.55 L*, a* + 128 and b* + 128",
-    "edges": "the strength of fine detail across, down and along both diagonals",
-}
+
+class _Map(NamedTuple):
+    make: Callable[[Thumbnail], np.ndarray]  # from 0 to 1
+    channels: int
+    step: int  # noisy maps are rounded to multiples of this, so that they compress
+    meaning: str
+
+
+_MAPS = {
+    "geometry": _Map(
+        lambda thumbnail: cv2.blur(classify(thumbnail), (5, 5), borderType=cv2.BORDER_REPLICATE),
+        3, 1, "255 times the probabilities of ground, vertical and sky, averaged over 5x5 cells",
+    ),
+    "texture": _Map(texture_of, 3, 5, "255 times Blobworld's anisotropy, polarity and contrast"),
+    "saliency": _Map(saliency_of, 1, 1, "Itti's saliency, with the image's highest at 255"),
+    "colour": _Map(
+        lambda thumbnail: thumbnail.lab * np.float32(1 / 255), 3, 1, "CIELAB: 2.55 L*, a* + 128 and b* + 128"
+    ),
+    "edges": _Map(
+        lambda thumbnail: thumbnail.edges, 4, 5, "fine detail across, down and along both diagonals"
+    ),
+}  # fmt: skip
 
 
 def compute_maps(rgb: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:
     """The named maps of one uint8 (H, W, 3) image."""
     thumbnail = Thumbnail(rgb)
-    return {
-        name: cv2.convertScaleAbs(_MAKERS[name](thumbnail), alpha=255).reshape(*thumbnail.shape, -1)
-        for name in names
-    }
+    return {name: _rounded(_MAPS[name], thumbnail) for name in names}
+
+
+def _rounded(kind: _Map, thumbnail: Thumbnail) -> np.ndarray:
+    steps = cv2.convertScaleAbs(np.minimum(kind.make(thumbnail), 1), alpha=255 // kind.step)
+    return steps.reshape(*thumbnail.shape, kind.channels) * np.uint8(kind.step)
 
 
 def _one_map(name: str, rgb: np.ndarray) -> np.ndarray:
     return compute_maps(rgb, [name])[name]
 
 
-MAPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {name: partial(_one_map, name) for name in _MAKERS}
+MAPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {name: partial(_one_map, name) for name in _MAPS}
+MAP_CHANNELS = {name: kind.channels for name, kind in _MAPS.items()}
+MAP_MEANINGS = {name: kind.meaning for name, kind in _MAPS.items()}

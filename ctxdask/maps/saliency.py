@@ -5,7 +5,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from ctxdask.maps.thumbnail import Thumbnail, resized
+from ctxdask.maps.thumbnail import Thumbnail, blurred, resized
 
 _CENTRES = range(3)  # levels 3 to 5: the medium thumbnail is level 3 of an image of 640 px
 _SURROUNDS = (3, 4)
@@ -21,11 +21,11 @@ def saliency_of(thumbnail: Thumbnail) -> np.ndarray:
     normalised, summed by kind and normalised again. Maps compete at half the result's resolution."""
     pyramid = [thumbnail.medium * np.float32(1 / 255)]
     for _ in range(max(_CENTRES) + max(_SURROUNDS)):
-        pyramid.append(cv2.pyrDown(pyramid[-1], borderType=cv2.BORDER_REPLICATE))
+        pyramid.append(_halved(blurred(pyramid[-1], 0.9)))
     shape = pyramid[2].shape[:2]
     levels = [_brought_to(_channels(level), shape) for level in pyramid]
     contrasts = np.stack([abs(levels[c] - levels[c + up]) for c in _CENTRES for up in _SURROUNDS])
-    features = normalise(normalise(contrasts.transpose(0, 3, 1, 2)).sum(axis=0))
+    features = normalise(normalise(contrasts.transpose(0, 3, 1, 2) * _border_fade(*shape)).sum(axis=0))
     conspicuity = normalise(np.stack([features[0], features[1:3].sum(axis=0), features[3:].sum(axis=0)]))
     saliency = resized(normalise(conspicuity.sum(axis=0)), thumbnail.shape)
     return saliency / max(saliency.max(), 1e-9)
@@ -63,9 +63,22 @@ def _gaussian(size: int, sigma: float, gain: float) -> np.ndarray:
     return (gain * weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
+def _halved(image: np.ndarray) -> np.ndarray:
+    return resized(image, ((image.shape[0] + 1) // 2, (image.shape[1] + 1) // 2))
+
+
+def _border_fade(rows: int, columns: int) -> np.ndarray:
+    """A border cell has half the rivals of an inner one, and would win for that alone."""
+    width = max(rows, columns) / 20 + 1
+    down, across = (
+        np.minimum(np.minimum(np.arange(n) + 1, n - np.arange(n)) / width, 1) for n in (rows, columns)
+    )
+    return np.outer(down, across).astype(np.float32)
+
+
 def _brought_to(level: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     while level.shape[0] > 2 * shape[0] or level.shape[1] > 2 * shape[1]:
-        level = resized(level, ((level.shape[0] + 1) // 2, (level.shape[1] + 1) // 2))
+        level = _halved(level)
     return resized(level, shape)
 
 

@@ -1,6 +1,6 @@
 """The first step of training: which detections are correct, what the scores mean, and the folds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,11 @@ class Groundwork:
     calibration: dict[str, Parameter]  # empty without detections
     fold: np.ndarray  # of each image
     complete: np.ndarray  # of each image
+
+    def judged(self, scores: np.ndarray) -> Boxes:
+        """The detections under new scores, less those whose outcome nobody knows."""
+        known = self.complete[self.detections.image] | (self.outcome != IGNORED)
+        return replace(self.detections, score=scores)[known]
 
     def lessons(self, training: TrainingSet) -> list[Lesson]:
         """The same, image by image."""

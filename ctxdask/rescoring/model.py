@@ -9,7 +9,7 @@ from ctxdask.core.fitted import Fitted
 from ctxdask.core.scene import Scene
 from ctxdask.cues.base import View
 from ctxdask.cues.registry import cue_type
-from ctxdask.fusion.choices import FUSIONS, detector_part, final_scores, trusted_parts
+from ctxdask.fusion.choices import FUSIONS, detector_part, final_scores
 from ctxdask.fusion.detector import detector_log_odds, unit_scores
 from ctxdask.fusion.evidence import Evidence
 from ctxdask.rescoring.sections import section_of
@@ -29,7 +29,7 @@ class Rescorer:
         self.layers = self.settings.layers
         self.parts = ("detector", *self.settings.cue_names)
         self.calibrated: bool = fitted.info["calibrated"]
-        self.can_rescore = "trust" in fitted.parameters
+        self.can_rescore = "trusted" in fitted.parameters
         self.thresholds = fitted["thresholds"] if self.can_rescore else np.full(len(self.labels), np.nan)
         self._calibration, self._fusion = section_of(fitted, "detector"), section_of(fitted, "fusion")
         self._cues = [
@@ -42,7 +42,7 @@ class Rescorer:
     def rescore(self, scene: Scene, detections: Boxes) -> tuple[np.ndarray, np.ndarray]:
         """The float64 (n,) scores of one image's detections, and their float32 (n, parts) parts.
 
-        A row of parts sums to the score's log odds; with ``fusion = "product"``, to its logarithm.
+        A row of parts sums to the score's log odds, up to 20; with the product fusion, to its logarithm.
         """
         scores, parts = np.empty(len(detections)), np.empty((len(detections), len(self.parts)), np.float32)
         if not len(detections):
@@ -58,9 +58,12 @@ class Rescorer:
             len(self.labels),
         )
         fusion = self.settings.fusion
-        terms = trusted_parts(
-            fusion, FUSIONS[fusion].parts(self._fusion, evidence), evidence, self._fitted["trust"]
-        )
+        slope, shift = self._fitted["recalibration"]
+        terms = slope * FUSIONS[fusion].parts(self._fusion, evidence)
+        terms[:, 0] += shift
+        kept = self._fitted["trusted"][evidence.label] == 0
+        terms[kept] = 0
+        terms[kept, 0] = detector_part(fusion, view.log_odds, view.unit_score)[kept]
         scores[order], parts[order] = final_scores(fusion, terms.sum(axis=1)), terms
         return scores, parts
 
@@ -76,7 +79,7 @@ class Rescorer:
         return SCALES * self._fitted["heights"][label] * (np.hypot(scene.width, scene.height) if scene else 1)
 
     def prior(self, scene: Scene, label: int, height: float | None = None) -> np.ndarray:
-        """How well an object centred on each cell fits the scene, from 0 to 1: the mean of the map cues' scores.
+        """How well an object centred on each cell fits, from 0 to 1: the mean of the map cues' scores.
 
         The result is (6, h, w) at `prior_heights`, or (h, w), interpolated for a `height` in pixels.
         """
@@ -84,7 +87,7 @@ class Rescorer:
             raise InputError("a context prior needs one of the cues geometry, texture and saliency")
         heights = self.prior_heights(label, scene)
         by_cue = [[prior(model, scene, label, each) for each in heights] for prior, model in self._priors]
-        priors = np.mean(by_cue, axis=0, dtype=np.float32)
+        priors = np.array(by_cue, np.float32).mean(axis=0)
         return priors if height is None else interpolate_scales(priors, height / heights[0] * SCALES[0])
 
     def _detector_scores(self, detections: Boxes) -> tuple[np.ndarray, np.ndarray]:

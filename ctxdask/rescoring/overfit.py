@@ -1,4 +1,4 @@
-"""Signs that the detector was trained on the images given as [train], so that its scores there are too good."""
+"""Signs that the detector was trained on the [train] images, so that its scores there are too good."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from ctxdask.rescoring.groundwork import Groundwork
 
 ADVICE = "If it was trained on them, give held-out images as [train]: the model would trust it too much."
 _LEAST_OBJECTS = 50
-_TOO_GOOD_F1 = 0.95
+_TOO_GOOD_F1, _SUSPECT_F1 = 0.95, 0.85
 _LEAST_DROP = 0.15
 _STANDARD_ERRORS = 3.0
 
@@ -32,7 +32,8 @@ def detector_profile(ground: Groundwork, rule: EvaluateSettings) -> dict[str, An
     f1 = 2 * correct[order].cumsum() / (np.arange(1, len(score) + 1) + wanted)
     accepted = score[order[: f1.argmax() + 1]]
     levels = [float(np.median(accepted)), float(accepted[-1])]
-    return {"f1": float(f1.max()), "levels": levels, "sure": _sure_share(ground.detections, *levels)}
+    habits = _habits(ground.detections, len(ground.fold), *levels)
+    return {"f1": float(f1.max()), "levels": levels, "habits": habits.tolist()}
 
 
 def too_good_note(profile: dict[str, Any]) -> str | None:
@@ -45,29 +46,36 @@ def too_good_note(profile: dict[str, Any]) -> str | None:
 def seen_training_note(fitted: Fitted, apply_detections: Boxes, n_images: int) -> str | None:
     """A warning if the detector is clearly less sure of itself on `n_images` new images than in training.
 
-    Of the detections that pass its best-F1 threshold, the share that reach the training median must fall by
-    15 points and by three standard errors. A share does not depend on how many objects the images hold.
+    Good boxes pass its best-F1 threshold, and sure ones reach the good boxes' training median. There are two
+    signs, each needing three standard errors. The share of good boxes that are sure falls by 15 points, which
+    does not depend on how many objects the images hold. Or its F1 was 0.85 or more and its good boxes halve.
     """
     profile = fitted.info.get("detector")
     if not profile or n_images < 10:
         return None
-    (trained, trained_error), (applied, error) = (
-        profile["sure"],
-        _sure_share(apply_detections, *profile["levels"]),
-    )
-    if trained - applied < max(_LEAST_DROP, _STANDARD_ERRORS * np.hypot(trained_error, error)):
-        return None
-    return (
-        f"The detector is sure of {trained:.0%} of its good boxes on the training images, "
-        f"but of {applied:.0%} on the others. {ADVICE}"
-    )
+    trained, trained_error = np.array(profile["habits"])
+    applied, error = _habits(apply_detections, n_images, *profile["levels"])
+    clear = trained - applied > _STANDARD_ERRORS * np.hypot(trained_error, error)
+    if clear[0] and trained[0] - applied[0] >= _LEAST_DROP:
+        return (
+            f"The detector is sure of {trained[0]:.0%} of its good boxes on the training images, "
+            f"but of {applied[0]:.0%} on the others. {ADVICE}"
+        )
+    if clear[1] and applied[1] < trained[1] / 2 and profile["f1"] >= _SUSPECT_F1:
+        return (
+            f"The detector gives {trained[1]:.1f} good boxes an image on the training images, "
+            f"but {applied[1]:.1f} on the others. {ADVICE}"
+        )
+    return None
 
 
-def _sure_share(detections: Boxes, sure: float, accepted: float) -> list[float]:
-    """The share of accepted detections that are sure, and its standard error over images."""
+def _habits(detections: Boxes, n_images: int, sure: float, accepted: float) -> np.ndarray:
+    """The share of good boxes that are sure, and good boxes per image; then their standard errors."""
     good = detections[detections.score >= accepted]
+    rate, counts = len(good) / n_images, np.bincount(good.image)
+    rate_error = np.sqrt(np.maximum(counts @ counts / n_images - rate**2, 0) / n_images)
     if len(good) < 20:
-        return [0.0, 1.0]
+        return np.array([[0, rate], [1, rate_error]])
     is_sure = good.score >= sure
     residuals = np.bincount(good.image, is_sure - is_sure.mean())
-    return [float(is_sure.mean()), float(np.linalg.norm(residuals) / len(good))]
+    return np.array([[is_sure.mean(), rate], [np.linalg.norm(residuals) / len(good), rate_error]])

@@ -1,12 +1,12 @@
 """What cross-validation says of a model: how far to trust it, what it gains, and where to cut."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.boxes import Flag
 from ctxdask.core.fitted import Parameter
 from ctxdask.core.scene import TrainingSet
 from ctxdask.fusion.choices import detector_part, final_scores
@@ -18,7 +18,7 @@ from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.rescoring.groundwork import Groundwork
 from ctxdask.rescoring.overfit import detector_profile, too_good_note
 from ctxdask.rescoring.settings import RescoreSettings
-from ctxdask.rescoring.trust import learnable_labels, trust_by_label
+from ctxdask.rescoring.trust import gaining_labels, learnable_labels, recalibration
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,23 @@ def assess(
         )
     labels, label = training.labels, ground.detections.label
     alone = detector_part(settings.fusion, ground.log_odds, ground.unit_score)
-    change = _totals(ground, folds) - alone
-    learnable = learnable_labels(ground, len(labels))
-    trust = trust_by_label(ground, change, learnable, rule) if settings.fusion == "auto" else learnable * 1.0
-    scores = final_scores(settings.fusion, alone + trust[label] * change)
+    totals = _totals(ground, folds)
+    trusted = learnable = learnable_labels(ground, len(labels))
+    slope, shift = 1.0, 0.0
+    if settings.fusion == "auto":
+        trusted = learnable & gaining_labels(ground, totals, rule, len(labels))
+        slope, shift = recalibration(totals[trusted[label]], ground.outcome[trusted[label]])
+    totals = np.where(trusted[label], slope * totals + shift, alone)
+    scores = final_scores(settings.fusion, totals)
     thresholds = best_f1_thresholds(scores, label, ground.outcome, _object_counts(ground, rule, len(labels)))
 
-    before, after = (_judged(ground, s) for s in (ground.detections.score, scores))
+    before, after = (ground.judged(s) for s in (ground.detections.score, scores))
     interval = gain_interval(ground.truth, before, after, len(ground.fold), len(labels), rule, training.seed)
     values = [_evaluate(rule, training, ground, s) for s in (ground.detections.score, scores)]
     report = {
         "protocol": rule.protocol,
         "images": len(ground.fold),
-        "fusion": settings.fusion if trust.any() else "detector",
+        "fusion": settings.fusion if trusted.any() else "detector",
         "before": values[0].as_json(labels),
         "after": values[1].as_json(labels),
         "gain": _number(values[1].mean - values[0].mean),
@@ -66,19 +70,20 @@ def assess(
             name: list(map(_number, ends)) for name, ends in zip(labels, interval.labels, strict=True)
         },
         "calibration": calibration(scores, ground.outcome).as_json(),
-        "kept": [name for name, share in zip(labels, trust, strict=True) if not share],
+        "kept": [labels[kept] for kept in np.flatnonzero(~trusted)],
         "thresholds": dict(zip(labels, thresholds.tolist(), strict=True)),
     }
     parameters = {
-        "trust": Parameter(("label",), trust, "the share of the fusion's change that is applied; 0 keeps the order"),
+        "trusted": Parameter(("label",), trusted.astype(np.uint8), "0 where the detector's order is kept"),
+        "recalibration": Parameter(("line",), np.array([slope, shift]), "the log odds' slope and shift"),
         "thresholds": Parameter(("label",), thresholds, "the lowest score to accept, for the best F1"),
         "blind_shift": Parameter(
-            ("label",), _blind_shift(settings, ground, trust[label] * change, len(labels)),
+            ("label",), _blind_shift(settings, ground, totals - alone, len(labels)),
             "what the cues add on average, for the boxes of an image that cannot be read",
         ),
     }  # fmt: skip
     profile = detector_profile(ground, rule)
-    return Assessment(parameters, report, _notes(labels, learnable, trust, ground, profile), profile)
+    return Assessment(parameters, report, _notes(labels, learnable, trusted, ground, profile), profile)
 
 
 def out_of_fold_gain(
@@ -117,17 +122,10 @@ def _totals(ground: Groundwork, folds: Sequence[np.ndarray]) -> np.ndarray:
     return totals
 
 
-def _judged(ground: Groundwork, scores: np.ndarray) -> Boxes:
-    """The detections under new scores, less those that nobody judged."""
-    return replace(ground.detections, score=scores)[
-        ground.complete[ground.detections.image] | (ground.outcome != IGNORED)
-    ]
-
-
 def _evaluate(
     rule: EvaluateSettings, training: TrainingSet, ground: Groundwork, scores: np.ndarray
 ) -> Evaluation:
-    return evaluate(ground.truth, _judged(ground, scores), len(ground.fold), len(training.labels), rule)
+    return evaluate(ground.truth, ground.judged(scores), len(ground.fold), len(training.labels), rule)
 
 
 def _object_counts(ground: Groundwork, rule: EvaluateSettings, n_labels: int) -> np.ndarray:
@@ -142,19 +140,22 @@ def _blind_shift(
     if settings.fusion != "product":
         return np.zeros(n_labels)
     label = ground.detections.label
-    return np.bincount(label, change, n_labels) / np.maximum(np.bincount(label, minlength=n_labels), 1)
+    mean_factors = (np.bincount(label, np.exp(change), n_labels) + 1) / (
+        np.bincount(label, minlength=n_labels) + 1
+    )
+    return np.log(mean_factors)
 
 
 def _notes(
     labels: Sequence[str],
     learnable: np.ndarray,
-    trust: np.ndarray,
+    trusted: np.ndarray,
     ground: Groundwork,
     profile: dict[str, Any],
 ) -> list[str]:
     reasons = {
         "there are too few correct or false detections to learn from": ~learnable,
-        "cross-validation shows no real gain": learnable & (trust == 0),
+        "cross-validation shows no real gain": learnable & ~trusted,
     }
     notes = [
         f"The detector's own order is kept for {', '.join(np.array(labels)[which])}: {reason}."

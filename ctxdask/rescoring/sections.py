@@ -15,8 +15,10 @@ def arrays(parameters: Mapping[str, Parameter]) -> dict[str, np.ndarray]:
 def named(section: str, parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
     """Prefix the names, and every dimension but `label`."""
     return {
-        f"{section}_{name}": Parameter(tuple(d if d == "label" else f"{section}_{d}" for d in dims), *rest)
-        for name, (dims, *rest) in parameters.items()
+        f"{section}_{name}": Parameter(
+            tuple(d if d == "label" else f"{section}_{d}" for d in dims), values, text
+        )
+        for name, (dims, values, text) in parameters.items()
     }
 
 

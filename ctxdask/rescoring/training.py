@@ -1,12 +1,12 @@
 """Training, as steps that can run side by side.
 
-Every cue is cross-fitted: the fusion learns from columns that were computed by cue models which did not see
-the image. The fusion is then cross-validated on the same folds, which gives the report and each label's trust.
+Every cue is cross-fitted: the fusion learns from columns that came from cue models which did not see the
+image. The fusion is then cross-validated on the same folds, for the report and to decide where to trust it.
 """
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -114,7 +114,7 @@ def _gain_alone(
 
 def _assemble(
     settings: RescoreSettings, rule: EvaluateSettings, labels: tuple[str, ...], training: TrainingSet,
-    ground: Groundwork, fusion: dict[str, Parameter], assessment: Assessment, *by_cue,
+    ground: Groundwork, fusion: dict[str, Parameter], assessment: Assessment, *by_cue: Any,
 ) -> Fitted:  # fmt: skip
     names = settings.cue_names
     parameters = named("detector", ground.calibration) | named("fusion", fusion) | assessment.parameters

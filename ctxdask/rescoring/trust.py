@@ -1,27 +1,60 @@
-"""How much of the fusion's change to apply to each label."""
+"""Where the fusion has earned the right to change the detector's order, by cross-validation."""
 
 import numpy as np
 
+from ctxdask.fusion.logistic import fit_logistic
 from ctxdask.fusion.paper import MIN_EXAMPLES
-from ctxdask.metrics.matching import CORRECT, FALSE
+from ctxdask.metrics.evaluation import evaluate
+from ctxdask.metrics.matching import CORRECT, FALSE, IGNORED
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.rescoring.groundwork import Groundwork
+
+STANDARD_ERRORS = 1.5
+_RECALIBRATION_RIDGE = 50.0
 
 
 def learnable_labels(ground: Groundwork, n_labels: int) -> np.ndarray:
     """Which labels have at least two correct and two false detections."""
-    counts = [
-        np.bincount(ground.detections.label[ground.outcome == o], minlength=n_labels)
-        for o in (CORRECT, FALSE)
-    ]
-    return np.minimum(*counts) >= MIN_EXAMPLES
+    label = ground.detections.label
+    correct, false = (
+        np.bincount(label[ground.outcome == kind], minlength=n_labels) for kind in (CORRECT, FALSE)
+    )
+    return np.minimum(correct, false) >= MIN_EXAMPLES
 
 
-def trust_by_label(
-    ground: Groundwork, change: np.ndarray, learnable: np.ndarray, rule: EvaluateSettings
+def gaining_labels(
+    ground: Groundwork, log_odds: np.ndarray, rule: EvaluateSettings, n_labels: int
 ) -> np.ndarray:
-    """1 for the labels whose out-of-fold log loss falls."""
-    known = ground.outcome >= 0
-    sign = 1 - 2.0 * ground.outcome
-    saved = np.logaddexp(0, sign * ground.log_odds) - np.logaddexp(0, sign * (ground.log_odds + change))
-    return 1.0 * (learnable & (np.bincount(ground.detections.label, saved * known, len(learnable)) > 0))
+    """Which labels really gain from the out-of-fold `log_odds`.
+
+    Over all labels, the log loss must fall by 1.5 standard errors, taken over images; this shared evidence
+    lets a rare label gain. Then the label's own log loss must fall, and its own value under `rule` rise.
+    """
+    found, sign = ground.detections, 1 - 2.0 * ground.outcome
+    saved = np.logaddexp(0, sign * ground.log_odds) - np.logaddexp(0, sign * log_odds)
+    saved[ground.outcome == IGNORED] = 0
+    by_image = np.bincount(found.image, saved)[np.unique(found.image)]
+    if len(by_image) < 3 or by_image.mean() <= STANDARD_ERRORS * by_image.std(ddof=1) / np.sqrt(
+        len(by_image)
+    ):
+        return np.zeros(n_labels, bool)
+    # Eleven-point AP jumps when one box moves; all-point AP measures the same thing more steadily.
+    steady = rule.model_copy(update={"protocol": "voc12"}) if rule.protocol == "voc07" else rule
+    before, after = (
+        evaluate(ground.truth, ground.judged(scores), len(ground.fold), n_labels, steady).labels
+        for scores in (found.score, log_odds)
+    )
+    return (np.bincount(found.label, saved, n_labels) > 0) & (after > before)
+
+
+def recalibration(log_odds: np.ndarray, outcome: np.ndarray) -> tuple[float, float]:
+    """The positive slope and the shift that make out-of-fold log odds probabilities again.
+
+    The fusion's weights are drawn towards 0, which on a small set leaves it less sure than it should be.
+    """
+    log_odds, correct = log_odds[outcome != IGNORED], outcome[outcome != IGNORED] == CORRECT
+    one_label, weight = np.zeros(len(correct), int), np.ones(len(correct))
+    slope, shift = fit_logistic(
+        log_odds[:, None], one_label, 1, log_odds, correct, weight, _RECALIBRATION_RIDGE
+    )
+    return max(1 + slope[0], 0.5), shift[0]

@@ -1,0 +1,104 @@
+"""Which other labels the detector finds in the image, and how they lie against the box."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.fitted import Parameter
+from ctxdask.core.seeds import generator
+from ctxdask.cues.base import Cue, Lesson, Model, View
+from ctxdask.fusion.learned import informative_rows
+from ctxdask.fusion.logistic import fit_logistic
+
+MAX_COMPANIONS = 100  # the commonest labels, whose presence is described
+MAX_TERMS = 64  # the most varied of a label's terms, which get a weight
+_RELATIONS = 4
+_RIDGE = 2.0
+
+
+class Rows(NamedTuple):
+    """A sample of the training detections."""
+
+    companions: np.ndarray
+    boxes: Boxes  # the score holds the log odds, and the flag whether the box is correct
+    vectors: np.ndarray
+    weight: np.ndarray
+
+
+def _relations(view: View, companions: np.ndarray) -> np.ndarray:
+    """For each box and companion label, the belief that one is in the image, on the box, around it, in it."""
+    label, (iou, inside, holds) = view.detections.label, view.overlap
+    beliefs = (label[view.voters, None] == companions) * view.belief[view.voters, None].astype(np.float32)
+    other, apart = label[:, None] != companions, iou < 0.6
+    present, rival = (
+        beliefs.max(axis=0, initial=0) * other,
+        np.clip((iou - 0.5) / 0.3, 0, 1) @ beliefs * other,
+    )
+    return np.minimum(
+        np.hstack([np.sqrt(present), np.sqrt(rival), (inside * apart) @ beliefs, (holds * apart) @ beliefs]),
+        1,
+    )
+
+
+class LabelsCue(Cue):
+    """A regression for each label adds x to the detector's log odds; the score is ``expit(x / 2)``."""
+
+    def study(self, lessons: Sequence[Lesson], seed: int) -> Rows:
+        found = Boxes.join([lesson.view.detections for lesson in lessons], number_images=True)
+        outcome = np.concatenate([lesson.outcome for lesson in lessons])
+        log_odds = np.concatenate([lesson.view.log_odds for lesson in lessons])
+        companions = np.argsort(-np.bincount(found.label, expit(log_odds), self.n_labels), kind="stable")[
+            :MAX_COMPANIONS
+        ]
+        known = np.flatnonzero(outcome >= 0)
+        sample, weight = informative_rows(log_odds[known], outcome[known] == 1, generator(seed, "labels"))
+        rows = known[sample]
+        chosen = np.split(
+            np.isin(np.arange(len(found)), rows), np.cumsum([len(x.outcome) for x in lessons])[:-1]
+        )
+        vectors = np.concatenate(
+            [_relations(x.view, companions)[own] for x, own in zip(lessons, chosen, strict=True)]
+        )
+        return Rows(
+            companions,
+            Boxes.of(found.box, found.label, log_odds, found.image, outcome == 1)[rows],
+            vectors,
+            weight,
+        )
+
+    def fit(self, studied: Rows, images: np.ndarray) -> dict[str, Parameter]:
+        weights, bias = (
+            np.zeros((self.n_labels, studied.vectors.shape[1]), np.float32),
+            np.zeros(self.n_labels),
+        )
+        usable = images[studied.boxes.image]
+        for label in np.unique(studied.boxes.label[usable]):
+            rows = usable & (studied.boxes.label == label)
+            boxes, vectors = studied.boxes[rows], studied.vectors[rows]
+            terms = np.argsort(-vectors.var(axis=0), kind="stable")[:MAX_TERMS]
+            fitted = fit_logistic(
+                vectors[:, terms], 0 * boxes.label, 1, boxes.score, boxes.flag, studied.weight[rows], _RIDGE
+            )
+            weights[label, terms], bias[label] = fitted[0], fitted[1][0]
+        return {
+            "companions": Parameter(("companion",), studied.companions, "the labels whose presence counts"),
+            "weights": Parameter(
+                ("label", "relation", "companion"), weights.reshape(self.n_labels, _RELATIONS, -1),
+                "the log odds added by a companion in the image, on the box, around it and in it",
+            ),
+            "bias": Parameter(("label",), bias, "the log odds added with no companion"),
+        }  # fmt: skip
+
+    def columns(self, model: Model, view: View) -> np.ndarray:
+        label, weights = view.detections.label, model["weights"].reshape(self.n_labels, -1)
+        added = (
+            np.einsum("nd,nd->n", _relations(view, model["companions"]), weights[label])
+            + model["bias"][label]
+        )
+        return expit(added / 2)[:, None]
+
+
+CUE = LabelsCue
