@@ -25,9 +25,10 @@ def gains(bench: Bench, **overrides: Any) -> None:
         before, after = result["before"], result["after"]
         worst = min(after["labels"][label] - value for label, value in before["labels"].items())
         other = rescored_as(bench, name, "coco", **overrides)
+        shortfall = (1 - after["mean"]) / (1 - before["mean"])
         rows.append([
             name, points(before["mean"]), points(after["mean"]), gain(result), f"{100 * worst:+.1f}",
-            f"{(1 - after['mean']) / (1 - before['mean']):.2f}", f"{result['calibration']['error']:.3f}", other,
+            f"{shortfall:.2f}", f"{result['calibration']['error']:.3f}", other,
         ])  # fmt: skip
     header = [
         "Set",

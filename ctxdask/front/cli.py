@@ -27,6 +27,10 @@ def _parser() -> argparse.ArgumentParser:
     demo = command("demo", "run both jobs on generated scenes, and leave the files as a template")
     demo.add_argument("folder", nargs="?", default="ctxdask-demo", metavar="DIR", help="default: %(default)s")
 
+    init = command("init", "write a commented job file for a data set's folder")
+    init.add_argument("folder", nargs="?", default=".", metavar="DIR")
+    init.add_argument("--to", default="job.toml", metavar="FILE", help="default: %(default)s")
+
     run = command("run", "run a job file, skipping what is already done")
     run.add_argument("job", metavar="JOB.toml")
     where = run.add_mutually_exclusive_group()
@@ -38,6 +42,8 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--verify", action="store_true", help="check every stored byte, and redo what is damaged"
     )
+
+    run.add_argument("--dry-run", action="store_true", help="check the inputs, and say what would run")
 
     status = command("status", "show an output's stages, and the images that failed")
     status.add_argument("output", metavar="OUTPUT")
@@ -56,6 +62,12 @@ def _parser() -> argparse.ArgumentParser:
     query.add_argument("--top", type=_positive, metavar="N", help="only the best N of the chosen rows")
     query.add_argument("--format", choices=["table", "csv", "coco", "voc", "yolo"], default="table")
     query.add_argument("--to", metavar="DIR", help="for voc and yolo: write their files into this folder")
+
+    show = command("show", "draw one image's maps, priors and boxes")
+    show.add_argument("output", metavar="OUTPUT")
+    show.add_argument("image", metavar="IMAGE", help="its name, as query prints it")
+    show.add_argument("--label", metavar="L", help="whose priors to draw; default: the best box's")
+    show.add_argument("--to", metavar="FILE", help="default: IMAGE.context.png in this folder")
 
     evaluate = command("evaluate", "score detections against the truth")
     evaluate.add_argument("--truth", required=True, metavar="PATH", help="VOC, COCO, YOLO or CSV")

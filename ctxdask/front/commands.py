@@ -1,6 +1,7 @@
 """What each command does. Results go to standard output, progress and notes to standard error."""
 
 import json
+import shlex
 import sys
 import tomllib
 from argparse import Namespace
@@ -42,10 +43,22 @@ def demo(arguments: Namespace) -> None:
     print(f"The job file is {path}. Use it as a template.")
 
 
+def init(arguments: Namespace) -> None:
+    from ctxdask.front.init import write_job
+
+    write_job(Path(arguments.folder), Path(arguments.to))
+    print(f"Wrote {arguments.to}. Next: ctxdask run {shlex.quote(arguments.to)} --dry-run")
+
+
 def run(arguments: Namespace) -> None:
     from ctxdask.front.job import Job
 
     job = Job.load(arguments.job, dict(map(_override, arguments.set)))
+    if arguments.dry_run:
+        from ctxdask.front.dry_run import describe
+
+        print(printable("\n".join(describe(job))))
+        return
     _run_and_summarise(job, scheduler=arguments.scheduler, workers=arguments.workers, verify=arguments.verify)
 
 
@@ -76,6 +89,15 @@ def query(arguments: Namespace) -> None:
     )
     folder = arguments.to and locate(arguments.to)
     write_boxes(arguments.format, batches, sys.stdout, folder=folder, source_ids=ids, labels=rows.labels)
+
+
+def show(arguments: Namespace) -> None:
+    from ctxdask.front.results import output_at
+    from ctxdask.front.show import draw_image
+
+    path = arguments.to or f"{Path(arguments.image).name}.context.png"
+    draw_image(output_at(arguments.output), arguments.image, arguments.label).save(path, "PNG")
+    print(printable(path))
 
 
 def evaluate(arguments: Namespace) -> None:

@@ -47,6 +47,10 @@ class Model:
         return dict(zip(self.labels, self.rescorer.thresholds.tolist(), strict=True))
 
     @property
+    def has_prior(self) -> bool:
+        return self._rescorer is not None and self._rescorer.has_prior
+
+    @property
     def rescorer(self) -> Rescorer:
         if self._rescorer is None:
             raise InputError("This model was fitted without [rescore].")

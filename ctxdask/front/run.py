@@ -10,9 +10,11 @@ from ctxdask.front import results
 from ctxdask.front.job import Job
 from ctxdask.front.locations import Location
 from ctxdask.front.planning import make_plan, worker_needs
+from ctxdask.front.report.page import update_report
 from ctxdask.stages import cluster, sandbox
 from ctxdask.stages.pipeline import run_stages
 from ctxdask.stages.runner import Runner
+from ctxdask.store.output import METRICS
 
 if TYPE_CHECKING:
     import xarray
@@ -54,6 +56,8 @@ def execute(
                 for note in part.split.notes:
                     runner.note(f"[{name}] {note}")
             metrics = run_stages(runner, plan)
+            plan.output.folder.write_json(METRICS, metrics)
+            update_report(runner, metrics)
             runner.journal["finished"] = True
             runner.save_journal()
         except OSError as error:

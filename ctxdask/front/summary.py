@@ -49,7 +49,7 @@ def summary_lines(metrics: Mapping[str, Any], output: str) -> Iterator[str]:
             f"{failed:,} of {sum(metrics['images'].values()):,} images failed. Their detections are kept and "
             f"marked, and their truth still counts. For the causes: ctxdask status {quoted}"
         )
-    yield f"Results are in {output}"
+    yield f"Results are in {output}. Open report.html there to see them."
     for table in metrics["tables"]:
         yield f"Next: ctxdask query {quoted} {table} --top 10"
     if not metrics["tables"]:

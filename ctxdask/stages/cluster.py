@@ -19,6 +19,7 @@ from ctxdask.stages.progress import say
 from ctxdask.store.folder import Folder
 
 _WORKER_BYTES = 2 << 30
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"  # the client stops its workers
 
 
 @contextlib.contextmanager
@@ -50,6 +51,7 @@ def local_client(workers: int | None = None) -> Iterator[distributed.Client]:
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
+            preload=[_IGNORE_CTRL_C],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,

@@ -93,6 +93,11 @@ class _Scoring:
         return report
 
 
+def figures(mark: Mark) -> dict[str, Any]:
+    """An evaluation without its curves, which only the report needs."""
+    return {key: value for key, value in mark.notes.items() if key != "curves"}
+
+
 def _labelled_slots(train: Collection) -> list[tuple[ImageBlock, np.ndarray]]:
     covered = train.part.split.covered
     return [(b, np.flatnonzero(covered[b.positions] & (b.positions >= 0))) for b in train.blocks.values()]
@@ -129,4 +134,4 @@ def evaluation_stage(
         plan.seed,
     )
     write = partial(scoring.write, apply.store.group(target), key, source, calibrated)
-    return WholeStage(apply.store, target, key, lambda: [Step("evaluate", write)], lambda mark: mark.notes)
+    return WholeStage(apply.store, target, key, lambda: [Step("evaluate", write)], figures)

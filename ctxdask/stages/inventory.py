@@ -109,7 +109,7 @@ def take_inventory(runner: Runner, plan: Plan, name: str) -> Collection:
     """New, changed and retried images go into new blocks; their old rows stop being live."""
     store, part = plan.output.store(name), plan.parts[name]
     images = part.split.images
-    store.create()
+    runner.create(store)
     placed = _place_stored_blocks(runner, store, images)
     new = np.setdiff1d(np.arange(len(images.names)), np.concatenate([[-1], *(p for _, p in placed.values())]))
     size = plan.block_size or min(BLOCK_IMAGES, max(_SMALLEST_BLOCK, math.ceil(len(new) / _FEWEST_BLOCKS)))
@@ -133,7 +133,7 @@ def take_inventory(runner: Runner, plan: Plan, name: str) -> Collection:
         BlockStage(
             f"{name} images",
             store,
-            {"images": {}},
+            {"images": {"folder": part.split.folder}},
             {number: len(block.names) for number, block in blocks.items()},
             key,
             lambda number, _: partial(_write_images, blocks[number], key("images", number), rows_of(number)),

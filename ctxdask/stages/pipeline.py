@@ -3,18 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.errors import InputError
+from ctxdask.core.fitted import Step
 from ctxdask.core.text import some
 from ctxdask.rescoring.overfit import seen_training_note
 from ctxdask.stages.decode import decode_images
-from ctxdask.stages.evaluate import evaluation_stage
+from ctxdask.stages.evaluate import evaluation_stage, figures
 from ctxdask.stages.inventory import Collection, take_inventory
-from ctxdask.stages.models import FEATURES_OF_LAYER, StoredModel, finished_models, model_attributes
+from ctxdask.stages.models import FEATURES_OF_LAYER, StoredModel, finished_models
 from ctxdask.stages.pack import gather, pack_stage
 from ctxdask.stages.plan import Plan
 from ctxdask.stages.recipe import Recipe
@@ -22,11 +24,9 @@ from ctxdask.stages.rescore import load_rescorer, rescore_blocks
 from ctxdask.stages.runner import Runner, WholeStage
 from ctxdask.stages.sandbox import Sandbox
 from ctxdask.stages.search import detect_by_search, half_of, load_searcher, search_blocks
-from ctxdask.stages.training import Trainer, search_layers
+from ctxdask.stages.training import Trainer, copy_stage, search_layers
 from ctxdask.stages.vocabulary import fit_vocabulary
 from ctxdask.store.group import DamageError, fingerprint
-from ctxdask.store.models import write_model
-from ctxdask.store.output import METRICS
 
 _BLOCKS_COMPARED = 8
 
@@ -56,7 +56,7 @@ class _Pipeline:
         self.recipes: dict[str, Recipe] = {}
 
     def run(self) -> dict[str, Any]:
-        self.model_store.create()
+        self.runner.create(self.model_store)
         if self.plan.model:
             self._copy_model()
         self._decode()
@@ -73,7 +73,6 @@ class _Pipeline:
                 self.runner.note(note)
         if "apply" in self.collections:
             self._apply(metrics)
-        self.plan.output.folder.write_json(METRICS, metrics)
         return metrics
 
     def _jobs(self) -> list[str]:
@@ -87,14 +86,8 @@ class _Pipeline:
         for name in dict.fromkeys(
             [*(v for job in needed for v in given[job].about["vocabularies"]), *needed]
         ):
-            group, source = self.model_store.group(name), given[name]
-            mark = self.runner.sound_marks(self.model_store, name).get(None)
-            if mark is None or StoredModel.of(group, mark) != replace(source, group=group):
-                fitted = source.load()
-                self.model_store.unlist(name)
-                mark = write_model(group, source.group.required_mark().key, fitted, source.about)
-            self.runner.publish_whole(self.model_store, name, mark, model_attributes(mark))
-            self.models[name] = StoredModel.of(group, mark)
+            mark = self.runner.run_here(copy_stage(given[name], self.model_store))
+            self.models[name] = StoredModel.of(self.model_store.group(name), mark)
 
     def _layers(self) -> list[str]:
         plan = self.plan
@@ -195,7 +188,7 @@ class _Pipeline:
             finish("search", "candidates", "found", plan.labels, load_searcher(model).calibrated, top=top)
         marks = self.runner.run_whole("packing and evaluating", [*evaluations.values(), *packs])
         for job, mark in zip(evaluations, marks, strict=False):
-            metrics[job] |= {key: value for key, value in mark.notes.items() if key != "curves"}
+            metrics[job] |= figures(mark)
             if mark.notes["left_out"]:
                 self.runner.note(
                     f"The metrics leave out {mark.notes['left_out']} images that are also in [train]."
@@ -229,7 +222,5 @@ class _Pipeline:
         """Kept in a done mark and not in the root, which every reader parses."""
         apply = self.collections["apply"]
         ids = apply.part.split.source_ids
-        mark = self.runner.sound_marks(apply.store, "source_ids").get(None)
-        if mark is None or mark.key != fingerprint(ids):
-            mark = apply.store.group("source_ids").write(None, fingerprint(ids), [], ids)
-        self.runner.publish_whole(apply.store, "source_ids", mark, {})
+        write = Step("ids", partial(apply.store.group("source_ids").write, None, fingerprint(ids), [], ids))
+        self.runner.run_here(WholeStage(apply.store, "source_ids", fingerprint(ids), lambda: [write]))

@@ -103,8 +103,11 @@ class Runner:
         seconds[title] = round(seconds.get(title, 0) + time.monotonic() - started, 3)
         self.journal["running"] = []
 
-    def run_blocks(self, stage: BlockStage) -> dict[str, Marks]:
-        """Bring each of the stage's groups up to date, and return their marks."""
+    def create(self, store: Store) -> None:
+        store.create()
+
+    def survey(self, stage: BlockStage) -> tuple[dict[str, Marks], dict[int, list[str]]]:
+        """Each group's sound marks, and each unfinished block's outdated groups."""
         marks = {group: self.sound_marks(stage.store, group) for group in stage.writes}
         outdated: dict[int, list[str]] = {}
         for block in stage.images:
@@ -114,6 +117,11 @@ class Runner:
                 outdated[block] = stale
             else:
                 stage.observe(block, found)
+        return marks, outdated
+
+    def run_blocks(self, stage: BlockStage) -> dict[str, Marks]:
+        """Bring each of the stage's groups up to date, and return their marks."""
+        marks, outdated = self.survey(stage)
         if outdated:
             with self._working(stage.title, [(stage.store, group) for group in marks]):
                 self._redo(stage, outdated, marks)
@@ -142,13 +150,13 @@ class Runner:
                 stage.observe(block, {group: marks[group][block] for group in marks})
                 progress.advance(stage.images[block])
 
+    def current_mark(self, stage: WholeStage) -> Mark | None:
+        mark = self.sound_marks(stage.store, stage.group).get(None)
+        return mark if mark and mark.key == stage.key else None
+
     def run_whole(self, title: str, stages: Sequence[WholeStage]) -> list[Mark]:
         """Bring groups up to date side by side, and return their marks."""
-        marks: dict[int, Mark] = {}
-        for number, stage in enumerate(stages):
-            mark = self.sound_marks(stage.store, stage.group).get(None)
-            if mark and mark.key == stage.key:
-                marks[number] = mark
+        marks = {number: mark for number, mark in enumerate(map(self.current_mark, stages)) if mark}
         graphs = {number: stage.graph() for number, stage in enumerate(stages) if number not in marks}
         if graphs:
             steps = sum(map(len, graphs.values()))
@@ -162,12 +170,30 @@ class Runner:
 
                 marks.update(tasks.execute(self.client, graphs, graphs.__getitem__, tick))
         for number, stage in enumerate(stages):
-            self.publish_whole(stage.store, stage.group, marks[number], stage.attributes(marks[number]))
+            self.publish(stage, marks[number])
         return [marks[number] for number in range(len(stages))]
 
-    def publish_whole(self, store: Store, group: str, mark: Mark, attributes: Mapping[str, Any]) -> None:
-        store.publish(group, {None: mark}, {"fingerprint": mark.key, **attributes})
-        self.confirm(store, group)
+    def run_here(self, stage: WholeStage) -> Mark:
+        """Bring up to date a group whose one step is too small to be worth a cluster."""
+        mark = self.current_mark(stage)
+        if mark is None:
+            stage.store.unlist(stage.group)
+            mark = stage.graph()[0].run()
+        self.publish(stage, mark)
+        return mark
+
+    def run_task(self, title: str, task: Callable[[], Any]) -> None:
+        """Run work that writes no group."""
+        with self._working(title, []):
+            list(
+                tasks.execute(
+                    self.client, [title], lambda _: [Step(title, task)], lambda _: self.lease.check()
+                )
+            )
+
+    def publish(self, stage: WholeStage, mark: Mark) -> None:
+        stage.store.publish(stage.group, {None: mark}, {"fingerprint": mark.key, **stage.attributes(mark)})
+        self.confirm(stage.store, stage.group)
 
 
 def _address(store: Store, group: str) -> str:

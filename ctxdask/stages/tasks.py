@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import distributed
+from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
 from ctxdask.core.errors import CtxdaskError
@@ -94,7 +95,7 @@ def execute(
                 if losses[item] == _ATTEMPTS:
                     raise CtxdaskError(f"Workers keep dying, perhaps for lack of memory: {error}") from None
                 waiting.append(item)
-            except CancelledError as error:
+            except (CancelledError, CommClosedError) as error:
                 raise _scheduler_lost(error) from None
             else:
                 yield item, result

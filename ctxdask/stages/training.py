@@ -100,3 +100,10 @@ class Trainer:
             return [*sample.steps(), *fitting, save]
 
         return WholeStage(store, group, key, graph, model_attributes)
+
+
+def copy_stage(source: StoredModel, store: Store) -> WholeStage:
+    """Takes a model that was fitted elsewhere into an output."""
+    group, key = store.group(source.group.name), source.group.required_mark().key
+    copy = Step("copy", lambda: write_model(group, key, source.load(), source.about))
+    return WholeStage(store, group.name, key, lambda: [copy], model_attributes)

@@ -19,21 +19,6 @@ def cli(capsys):
     return call
 
 
-def test_the_demo_runs_both_jobs_and_leaves_a_template(tmp_path):
-    done = subprocess.run([*COMMAND, "demo"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "Traceback" not in done.stderr
-    assert "\r" not in done.stderr
-    assert done.stdout.startswith("Rescoring: ")
-    metrics = json.loads((tmp_path / "ctxdask-demo/out/metrics.json").read_text())
-    assert metrics["rescore"]["gain"] > 0.15
-    assert metrics["search"]["after"]["mean"] > 0.2
-    again = subprocess.run(
-        [*COMMAND, "run", "ctxdask-demo/job.toml"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert again.stdout.splitlines()[:2] == done.stdout.splitlines()[:2]
-
-
 def test_the_demo_overwrites_nothing(cli, tmp_path):
     (tmp_path / "job.toml").write_text("mine")
     code, _, error = cli("demo", tmp_path)

@@ -18,7 +18,7 @@ import pytest
 import ctxdask
 from ctxdask.stages import cluster
 from ctxdask.store.folder import Folder
-from tests.workspace import COMMAND, assert_same_results
+from tests.workspace import COMMAND, JOB, assert_same_results
 
 JOBS = Path(__file__).parents[2] / "jobs"
 DASK = [sys.executable, "-m", "dask"]
@@ -166,7 +166,8 @@ def test_a_job_runs_wholly_on_s3(clean, processes):
     s3.mkdir("bucket")
     for part in ("train", "apply"):
         s3.put(str(clean.folder / part), f"bucket/job/{part}", recursive=True)
-    arguments = [JOBS / "s3.py", clean.folder / "job.toml", "s3://bucket/job", processes.address]
+    (processes.folder / "job.toml").write_text(JOB.replace("block_size = 8", "block_size = 32"))
+    arguments = [JOBS / "s3.py", processes.folder / "job.toml", "s3://bucket/job", processes.address]
     job = processes.start(sys.executable, *arguments)
     assert job.wait(300) == 0, job.log()
 

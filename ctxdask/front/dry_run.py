@@ -1,0 +1,78 @@
+"""What a job would do."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ctxdask.core.text import count
+from ctxdask.front.job import Job
+from ctxdask.front.planning import make_plan
+from ctxdask.stages.plan import Plan
+from ctxdask.stages.rehearsal import rehearse
+from ctxdask.stages.sample import MOST_IMAGES
+
+# Seconds of one core and bytes stored, for a photograph of 500x375 with 20 labels.
+_DECODING = {"maps": (0.012, 22_000), "sift": (0.03, 17_000), "dinov2": (0.4, 62_000), "detector": (0.2, 0)}
+_PER_TRAINING_IMAGE = {"rescore": 0.03, "search": 0.1}
+_PER_APPLIED_IMAGE = {"rescore": 0.006, "search": 0.02}
+_BYTES_PER_DETECTION = 150
+
+
+def _label_counts(plan: Plan) -> Iterator[str]:
+    columns = {
+        f"{name} {kind}": dict(zip(part.split.labels, np.bincount(boxes.label).tolist(), strict=False))
+        for name, part in plan.parts.items()
+        for kind, boxes in (("truth", part.split.truth), ("detections", part.split.detections))
+        if boxes is not None
+    }
+    labels = dict.fromkeys(label for part in plan.parts.values() for label in part.split.labels)
+    width = max(map(len, ["label", *labels]))
+    yield "  ".join([f"{'label':<{width}}", *columns])
+    for label in labels:
+        counts = (f"{counts.get(label, 0):>{len(title)},}" for title, counts in columns.items())
+        yield "  ".join([f"{label:<{width}}", *counts])
+
+
+def _cost(plan: Plan, due: dict[str, int | None], more: bool) -> tuple[float, float]:
+    """Seconds of one core, and the whole output's bytes."""
+    jobs = {job: section for job in ("rescore", "search") if (section := getattr(plan, job)) is not None}
+    work = {section.features for section in jobs.values()} - {None} | (
+        {"maps"} if "rescore" in jobs else set()
+    )
+    work |= {"detector" for part in plan.parts.values() if part.detector}
+    decoding, image_bytes = np.sum([_DECODING[kind] for kind in work], axis=0)
+    images = {name: len(part.split.images) for name, part in plan.parts.items()}
+    from_scratch = any(stage.endswith("vocabulary") or stage.startswith("copying") for stage in due)
+    seconds = decoding * sum(
+        n if from_scratch else due.get(f"{name} decoding") or 0 for name, n in images.items()
+    )
+    for job in jobs if more else ():
+        seconds += _PER_APPLIED_IMAGE[job] * images.get("apply", 0)
+        if from_scratch or "training" in due:
+            seconds += _PER_TRAINING_IMAGE[job] * min(images.get("train", 0), MOST_IMAGES)
+    detections = sum(len(part.split.detections or ()) for part in plan.parts.values())
+    return seconds, image_bytes * sum(images.values()) + _BYTES_PER_DETECTION * detections
+
+
+def describe(job: Job) -> Iterator[str]:
+    plan = make_plan(job)
+    plan.output.refuse_foreign_files()
+    for name, part in plan.parts.items():
+        yield f"[{name}] has {count(len(part.split.images), 'image')}."
+        yield from (f"  Note: {note}" for note in part.split.notes)
+    yield from ["", *_label_counts(plan), ""]
+    due, more = rehearse(plan)
+    if not due:
+        yield "Every stage is up to date."
+        return
+    yield "These stages would run:"
+    yield from (
+        f"  {stage}" + (f": {count(images, 'image')}" if images else "") for stage, images in due.items()
+    )
+    if more:
+        yield "  then whatever depends on them, through to the report"
+    seconds, size = _cost(plan, due, more)
+    yield (
+        f"Roughly {count(max(1, round(seconds / 60)), 'minute')} of one core, shared among the workers, "
+        f"and {max(1, round(size / 1e6)):,} MB of output."
+    )

@@ -1,0 +1,1 @@
+"""report.html, and the pictures that `ctxdask show` shares with it."""

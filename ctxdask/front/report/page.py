@@ -1,0 +1,92 @@
+"""Writing report.html: one file, with no script and nothing to fetch."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jinja2
+
+from ctxdask.front.model import Model
+from ctxdask.front.report.examples import best_finds, moved_boxes
+from ctxdask.front.report.learned import learned_context
+from ctxdask.front.status import failed_images
+from ctxdask.front.summary import MEASURES, headline
+from ctxdask.stages.models import finished_models
+from ctxdask.stages.runner import Runner
+from ctxdask.store.group import fingerprint
+from ctxdask.store.output import REPORT, Output
+
+# These caps keep the page under 10 MB for any collection.
+_LABELS_DRAWN = 24
+_LABELS_LISTED = 500
+_FAILURES_LISTED = 100
+_TABLES = {"rescore": "rescored", "search": "found"}
+
+
+def _polyline(xs: Sequence[float], ys: Sequence[float], reach: float) -> str:
+    """SVG points within a square of 100, for x up to `reach` and y up to 1."""
+    points = [(x / reach, y) for x, y in zip(xs, ys, strict=True) if x <= reach]
+    return " ".join(f"{100 * x:.1f},{100 * (1 - y):.1f}" for x, y in points)
+
+
+def _comparison(output: Output, job: str, metrics: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The figures on [apply], or for rescoring without them, those out of fold."""
+    if metrics.get("after", {}).get("mean") is not None:
+        curves = output.store("apply").group(f"{_TABLES[job]}_metrics").required_mark().notes["curves"]
+        return {**metrics, "intervals": metrics["interval"]["labels"], "curves": curves}
+    training = metrics["training"]
+    return training if job == "rescore" and training.get("after", {}).get("mean") is not None else None
+
+
+def render(output: Output, metrics: Mapping[str, Any], journal: Mapping[str, Any]) -> str:
+    models = finished_models(output.store("model"))
+    jobs = {job: metrics[job] for job in _TABLES if job in metrics}
+    drawn = models[next(iter(jobs))].about["labels"][:_LABELS_DRAWN]
+    apply = output.store("apply")
+    failures = (
+        (name, image, cause)
+        for name, count in metrics["failed"].items()
+        if count
+        for image, cause in failed_images(output.store(name))
+    )
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html").render(
+        metrics=metrics,
+        journal=journal,
+        jobs=jobs,
+        headlines={job: headline(job, figures) for job, figures in jobs.items()},
+        comparisons={job: _comparison(output, job, figures) for job, figures in jobs.items()},
+        drawn=drawn,
+        listed=_LABELS_LISTED,
+        learned=learned_context(models["rescore"].load(), drawn) if "rescore" in jobs else {},
+        moved=moved_boxes(apply, Model(output.folder.url)) if "rescored" in metrics["tables"] else {},
+        finds=best_finds(apply, drawn) if "found" in metrics["tables"] else {},
+        failures=list(itertools.islice(failures, _FAILURES_LISTED)),
+        measures=MEASURES,
+        polyline=_polyline,
+    )
+
+
+def _write(output: Output, key: str, metrics: Mapping[str, Any], journal: Mapping[str, Any]) -> None:
+    output.folder.write({REPORT: f"{render(output, metrics, journal)}\n{_ending(key)}".encode()})
+
+
+def _ending(key: str) -> str:
+    return f"<!-- results {key} -->\n"
+
+
+def update_report(runner: Runner, metrics: Mapping[str, Any]) -> None:
+    """Draw it on a worker, unless it already shows these results."""
+    output = runner.output
+    key = fingerprint(
+        metrics, [output.store("apply").listed()[table]["content"] for table in metrics["tables"]]
+    )
+    if not (output.folder.read([REPORT])[0] or b"").endswith(_ending(key).encode()):
+        runner.run_task("report", partial(_write, output, key, metrics, runner.journal))

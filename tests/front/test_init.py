@@ -1,0 +1,90 @@
+"""`init` on the layouts that users have, and `run --dry-run`."""
+
+import json
+
+import pytest
+from PIL import Image
+
+import ctxdask
+from ctxdask.front.cli import main
+from ctxdask.front.demo import write_scenes
+from ctxdask.front.dry_run import describe
+from tests.workspace import SIZE
+
+XML = (
+    "<annotation><object><name>cat</name>"
+    "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox></object></annotation>"
+)
+
+
+def coco(number):
+    return json.dumps(
+        {
+            "images": [{"id": number, "file_name": f"{number}.jpg"}],
+            "annotations": [{"id": 1, "image_id": number, "category_id": 1, "bbox": [0, 0, 9, 9]}],
+            "categories": [{"id": 1, "name": "cat"}],
+        }
+    )
+
+
+LAYOUTS = {
+    "yolo": (
+        {
+            **{f"images/{split}/{n}.jpg": None for n, split in enumerate(["train", "val"])},
+            **{f"labels/{split}/{n}.txt": "0 .5 .5 .2 .2" for n, split in enumerate(["train", "val"])},
+            "data.yaml": "path: /elsewhere\nnames: [cat]",
+            "runs/detect/predict/labels/1.txt": "0 .5 .5 .2 .2 .9",
+        },
+        {"train.images": "images/val", "train.detections": ("runs/detect/predict/labels",), "apply": None},
+    ),
+    "voc": (
+        {
+            **{f"JPEGImages/{n}.jpg": None for n in range(3)},
+            **{f"Annotations/{n}.xml": XML for n in range(3)},
+            **{f"ImageSets/Main/{split}.txt": str(n) for n, split in enumerate(["train", "val", "test"])},
+            "all.csv": "image,label,score,x0,y0,x1,y1\n" + "".join(f"{n},cat,.9,0,0,9,9\n" for n in range(3)),
+        },
+        {"train.list": "ImageSets/Main/val.txt", "apply.list": "ImageSets/Main/test.txt"},
+    ),
+    "coco": (
+        {
+            "train2017/1.jpg": None,
+            "val2017/2.jpg": None,
+            "annotations/instances_train2017.json": coco(1),
+            "annotations/instances_val2017.json": coco(2),
+        },
+        {
+            "train.images": "train2017",
+            "apply.truth": ("annotations/instances_val2017.json",),
+            "rescore": None,
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_init_writes_a_job_that_checks_out(tmp_path, monkeypatch, layout):
+    files, expected = LAYOUTS[layout]
+    for name, text in files.items():
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text) if text else Image.new("RGB", (32, 24)).save(path)
+    monkeypatch.chdir(tmp_path)
+    assert main(["init"]) == 0
+    job = ctxdask.Job.load("job.toml").model_dump()
+    for key, value in expected.items():
+        section, _, name = key.partition(".")
+        assert (job[section][name] if name else job[section]) == value
+    assert main(["run", "job.toml", "--dry-run"]) == 0
+    assert not (tmp_path / "out").exists()
+    assert main(["init"]) == 1  # it overwrites nothing
+
+
+def test_a_dry_run_names_the_work_and_does_none(finished):
+    assert "Every stage is up to date." in describe(finished.job())
+    before = finished.marks()
+    assert "  training" in describe(finished.job(rescore__cues=["texture"]))
+    write_scenes(finished.folder / "apply", (f"a{n:02}" for n in [*range(0, 48, 2), 1, 3]), size=SIZE)
+    lines = list(describe(finished.job()))
+    assert {"  apply decoding: 2 images", "  rescoring: 2 images"} <= set(lines)
+    assert "  training" not in lines
+    assert finished.marks() == before
