@@ -25,7 +25,7 @@ class Canvas:
 
     def pick(self, colours: Sequence[Colour]) -> Colour:
         """One of the colours, at random."""
-        return colours[self.rng.integers(len(colours))]
+        return colours[int(self.rng.integers(len(colours)))]
 
     def polygon(self, points: ArrayLike, colour: Colour) -> None:
         """Fill the outline through (n, 2) points."""

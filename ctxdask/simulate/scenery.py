@@ -53,7 +53,7 @@ def paint_scenery(canvas: Canvas) -> list[Band]:
         _hills(canvas, horizon, rise * horizon, blend((64, 110, 104), haze, share))
     if town:
         _buildings(canvas, horizon, haze)
-    _trees(canvas, horizon, rng.integers(2, 6) if town else rng.integers(6, 16), haze)
+    _trees(canvas, horizon, int(rng.integers(2, 6) if town else rng.integers(6, 16)), haze)
     bands = [Band("sky", 0, horizon)]
     for surface, end in surfaces:
         share = end if end == 1 else end + rng.uniform(-0.05, 0.05)
