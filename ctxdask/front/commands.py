@@ -87,8 +87,9 @@ def query(arguments: Namespace) -> None:
         if arguments.format in ("coco", "yolo")
         else {}
     )
+    labels = (arguments.format == "voc" and arguments.label) or rows.labels  # other formats number them all
     folder = arguments.to and locate(arguments.to)
-    write_boxes(arguments.format, batches, sys.stdout, folder=folder, source_ids=ids, labels=rows.labels)
+    write_boxes(arguments.format, batches, sys.stdout, folder=folder, source_ids=ids, labels=labels)
 
 
 def show(arguments: Namespace) -> None:

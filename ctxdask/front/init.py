@@ -30,9 +30,9 @@ class _Set:
             split = load_split(
                 str(self.images),
                 truth=[str(self.truth)],
-                subset=self.list and str(self.list),
+                subset=str(self.list) if self.list else None,
                 detections=[str(self.detections)] if self.detections else [],
-                names=self.names and str(self.names),
+                names=str(self.names) if self.names else None,
             )
         except InputError:
             return False

@@ -28,6 +28,9 @@ def _load(job: Job, name: str, data: Data) -> Split:
     )
     if not split.images.names:
         raise InputError(f"[{name}] has no images: none were found in {job.locate(data.images)}.")
+    for path in (path for path in split.images.paths if not path.isascii()):
+        if path.encode(errors="replace").decode() != path:
+            raise InputError(f"The name of the image {path!r} is not valid UTF-8. Rename it.")
     return split
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ctxdask.core.errors import StoreError
 from ctxdask.store import arrays
 from ctxdask.store.arrays import TABLE_CHUNK_ROWS, Variable
-from ctxdask.store.folder import Folder, parse_json
+from ctxdask.store.folder import Entry, Folder, parse_json
 
 Block = int | None  # None in a group that is written whole: a model or a flat table
 Columns = Iterable[tuple[Variable, Any]]
@@ -157,7 +157,7 @@ class Group:
         objects, mark_files = self.folder.entries(), self._marks.entries()
         sound, damage = {}, []
         for block, mark in self.marks().items():
-            marked = mark_files[_mark_name(block)].modified
+            marked = mark_files.get(_mark_name(block), Entry(0, 0)).modified  # 0 if written just now
             try:
                 for path, (size, _) in mark.objects.items():
                     entry = objects.get(path)

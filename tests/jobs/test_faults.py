@@ -1,6 +1,7 @@
 """Bad images, bad detectors and damaged storage."""
 
 import os
+import resource
 
 import pandas as pd
 import pytest
@@ -138,6 +139,31 @@ def test_silent_rot_is_repaired_when_a_stage_reads_it(clean, finished):
     assert (status.returncode, "value/c.1.0.0 fails its checksum" in status.stdout) == (1, True)
     assert finished.rerun(search__method="ess")["apply/words"] == 1
     pd.testing.assert_frame_equal(finished.table("found"), clean.table("found"))
+
+
+def test_a_disk_that_fills_stops_the_job_and_blames_no_image(clean, fresh):
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    fresh.client.run(resource.setrlimit, resource.RLIMIT_FSIZE, (20_000, unlimited[1]))
+    try:
+        with pytest.raises(ctxdask.CtxdaskError, match=r"Storage failed.*train\.zarr.*run again"):
+            fresh.run(search=None)
+    finally:
+        fresh.client.run(resource.setrlimit, resource.RLIMIT_FSIZE, unlimited)
+    assert not dict(failed_images(output_at(fresh.output).store("train")))
+    fresh.run()
+    assert_same_results(fresh.output, clean.output)
+
+
+def test_no_detections_at_all(finished):
+    (finished.folder / "apply/detections.csv").write_text("image,label,score,x0,y0,x1,y1\n")
+    assert finished.run()["rescore"]["after"]["mean"] == 0
+    assert finished.table("rescored").empty
+
+
+def test_a_file_name_that_cannot_be_stored_is_named(finished):
+    (finished.folder / os.fsdecode(b"apply/images/caf\xe9.jpg")).touch()
+    with pytest.raises(ctxdask.CtxdaskError, match=r"caf.*not valid UTF-8"):
+        finished.run(apply__truth=[])
 
 
 def test_a_second_job_on_one_output_is_refused(finished):

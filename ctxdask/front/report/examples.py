@@ -13,7 +13,7 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import ImageError
 from ctxdask.formats.csv_table import CORNERS
 from ctxdask.front.model import Model
-from ctxdask.front.report.drawing import GREEN, CYAN, Picture, around
+from ctxdask.front.report.drawing import CYAN, GREEN, Picture, around
 from ctxdask.front.report.sources import ImageSource
 from ctxdask.front.results import frames
 from ctxdask.store.ranked import RankedTable

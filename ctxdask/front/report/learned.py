@@ -32,7 +32,7 @@ def _companion(fitted: Fitted, label: int, labels: Sequence[str]) -> dict[str, s
         return None
     row = rows[density[rows].sum(axis=(1, 2)).argmax()]
     levels = np.round(255 * density[row] / max(density[row].max(), 1e-30)).astype(np.uint8)
-    png = cv2.imencode(".png", cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO))[1]
+    png = cv2.imencode(".png", cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO))[1].tobytes()
     return {
         "label": labels[pairs[row, 1]],
         "picture": f"data:image/png;base64,{base64.b64encode(png).decode()}",
