@@ -85,12 +85,13 @@ def integrate(box: np.ndarray, ring: np.ndarray, bounds: bool) -> tuple[np.ndarr
         for x in range(0, stride, LANES):
             store(sums, layer * plane + x, zero)
             store(gains_above, x, zero)
+        weights, less_ring = ring if layer else box, layer + 1 < layers
         for y in range(h):
             row, across, gains, last = layer * plane + (y + 1) * stride, zero, zero, zero
             for x in range(SHORT_LANES, end, LANES):
                 at, left = y * w + x - SHORT_LANES, w + SHORT_LANES - x
-                values = load_some(ring, at, left) + rounder if layers == 2 else rounder
-                values = values - rounder if layer else (load_some(box, at, left) + rounder) - values
+                values = load_some(weights, at, left) + rounder
+                values = values - (load_some(ring, at, left) + rounder if less_ring else rounder)
                 across = running(values, across)
                 last = load(sums, row + x - stride) + across
                 store(sums, row + x, last)

@@ -108,17 +108,18 @@ def load_some(typing: Any, array: Any, position: Any, count: Any) -> Any:
         zeros = ir.Constant(context.get_value_type(signature.return_type), None)
         address, left = _address(context, builder, signature, args), builder.sub(array.nitems, args[1])
         result = cgutils.alloca_once_value(builder, zeros)
-        fits = builder.icmp_signed(">=", left, left.type(LANES))
-        with builder.if_else(fits, likely=True) as (then, otherwise):
-            with then:
+        with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), likely=True) as (fits, ends):
+            with fits:
                 builder.store(builder.load(address, align=1), result)
-            with otherwise:
+            with ends:
                 spare = cgutils.alloca_once_value(builder, zeros)
                 cgutils.raw_memcpy(builder, spare, address, left, array.itemsize)
                 builder.store(builder.load(spare), result)
-        steps = ir.Constant(ir.VectorType(args[2].type, LANES), list(range(LANES)))
-        wanted = builder.icmp_signed("<", steps, _spread_out(builder, args[2], LANES))
-        return builder.select(wanted, builder.load(result), zeros)
+        with builder.if_then(builder.icmp_signed("<", args[2], left.type(LANES)), likely=False):
+            steps = ir.Constant(ir.VectorType(left.type, LANES), list(range(LANES)))
+            wanted = builder.icmp_signed("<", steps, _spread_out(builder, args[2], LANES))
+            builder.store(builder.select(wanted, builder.load(result), zeros), result)
+        return builder.load(result)
 
     return _Lanes(array.dtype)(array, types.intp, types.intp), emit
 

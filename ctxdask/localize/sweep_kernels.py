@@ -1,4 +1,4 @@
-"""The compiled search: halve ranges of widths, the better half first, and sweep the blocks that survive."""
+"""The compiled search: split ranges of widths, the better part first, and sweep the blocks that survive."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ctxdask.localize.sweep_blocks import Avoiding, Scoring, hopeless, sweep_gap
 from ctxdask.localize.sweep_bounds import BLOCK, gains_bound, gap_bound, profile
 
 _RANGES = 8  # of widths, at the start
-_DEEPEST = 16  # halvings
+_DEEPEST = 16  # the most sets that splitting adds at a time
 # The columns of a set of boxes that waits: its first left edge, least width, number of widths (a power of
 # two), its bound, and then its bound at each gap.
 _X, _NARROW, _COUNT, _BOUND, _GAPS = range(5)
@@ -52,7 +52,7 @@ def search(
         used = _choose(pool, used, best)
         if not used or bound_only:
             return (pool[used - 1, _BOUND] if used else best[0]), best[1]
-        fresh, used = used - 1, _halve(pool, used, w)
+        fresh, used = used - 1, _split(pool, used, w)
 
 
 @inlined
@@ -96,13 +96,17 @@ def _choose(pool: np.ndarray, used: int, best: Best) -> int:
 
 
 @inlined
-def _halve(pool: np.ndarray, used: int, w: int) -> int:
+def _split(pool: np.ndarray, used: int, w: int) -> int:
     """Split the last set's widths, and return how many sets there now are."""
-    pool[used - 1, _COUNT] /= 2
-    for column in range(pool.shape[1]):
-        pool[used, column] = pool[used - 1, column]
-    pool[used, _NARROW] += pool[used, _COUNT]
-    return used + (pool[used, _X] + pool[used, _NARROW] <= w)
+    last, count = used - 1, int(pool[used - 1, _COUNT])
+    part = count // 2 if count > 4 else 1  # halving four widths twice rarely saves anything
+    pool[last, _COUNT] = part
+    for step in range(part, min(count, w + 1 - int(pool[last, _X] + pool[last, _NARROW])), part):
+        for column in range(pool.shape[1]):
+            pool[used, column] = pool[last, column]
+        pool[used, _NARROW] += step
+        used += 1
+    return used
 
 
 @inlined
