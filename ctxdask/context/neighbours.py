@@ -17,7 +17,8 @@ class Overlap(NamedTuple):
 
 def overlap_between(boxes: np.ndarray, neighbours: np.ndarray) -> Overlap:
     """The overlaps of (n, 4) boxes with (m, 4) neighbours."""
-    boxes, neighbours = boxes.astype(np.float32), neighbours.astype(np.float32)
+    # In column order, the coordinates of each kind are side by side, which is several times as fast.
+    boxes, neighbours = np.asfortranarray(boxes, np.float32), np.asfortranarray(neighbours, np.float32)
     shared, own, other = (
         intersections(boxes, neighbours),
         areas(boxes)[:, None] + 1e-9,

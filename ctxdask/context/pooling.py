@@ -24,11 +24,10 @@ def grid_means(
         / _STEPS
         for axis, lines in enumerate((across, down))
     )
-    points = np.empty((len(boxes), y.shape[1], x.shape[1], 2), np.float32)
-    points[..., 0], points[..., 1] = x[:, None], y[:, :, None]
     integral = cv2.integral(np.asarray(layer, np.float32), sdepth=cv2.CV_32F).reshape(*cells[::-1] + 1, -1)
-    corners = read_at(integral, points.reshape(len(boxes), y.shape[1] * x.shape[1], 2))
-    sums = np.diff(np.diff(corners.reshape(*points.shape[:3], layer.shape[2]), axis=1), axis=2)
+    corners = read_at(integral, np.tile(x, y.shape[1]), y.repeat(x.shape[1], axis=1))
+    corners = corners.reshape(len(boxes), y.shape[1], x.shape[1], layer.shape[2])
+    sums = np.diff(np.diff(corners, axis=1), axis=2)
     areas = np.diff(y)[:, :, None] * np.diff(x)[:, None]
     sums *= ((areas > 0) / np.maximum(areas, 1 / 16)).astype(np.float32)[..., None]
     return sums

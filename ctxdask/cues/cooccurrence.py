@@ -48,7 +48,8 @@ class CooccurrenceCue(Cue):
         fitted = Cooccurrence(self.settings.vote_dimensions)
         fitted.pairs_, fitted.density_ = model["pairs"], model["density"]
         places, label = (centres(view.detections.box) / view.size).astype(np.float32), view.detections.label
-        votes = fitted.votes(places[:, None] - places[view.voters], label[view.voters], label)
+        offsets = np.stack([np.subtract.outer(axis, axis[view.voters]) for axis in places.T])
+        votes = fitted.votes(np.moveaxis(offsets, 0, -1), label[view.voters], label)
         others = 1 - np.eye(*votes.shape, dtype=np.float32)
         # The paper weighs by the score. A probability does not depend on the scale of the detector's scores.
         strength = view.belief if self.settings.fusion == "auto" else view.unit_score

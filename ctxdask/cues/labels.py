@@ -29,18 +29,13 @@ class Rows(NamedTuple):
 
 
 def _relations(view: View, companions: np.ndarray) -> np.ndarray:
-    """For each box and companion label, the belief that one is in the image, on the box, around it, in it."""
+    """For each box and other label, the belief that one is in the image, on the box, around it, in it."""
     label, (iou, inside, holds) = view.detections.label, view.overlap
     beliefs = (label[view.voters, None] == companions) * view.belief[view.voters, None].astype(np.float32)
-    other, apart = label[:, None] != companions, iou < 0.6
-    present, rival = (
-        beliefs.max(axis=0, initial=0) * other,
-        np.clip((iou - 0.5) / 0.3, 0, 1) @ beliefs * other,
-    )
-    return np.minimum(
-        np.hstack([np.sqrt(present), np.sqrt(rival), (inside * apart) @ beliefs, (holds * apart) @ beliefs]),
-        1,
-    )
+    present = np.broadcast_to(beliefs.max(axis=0, initial=0), (len(label), len(companions)))
+    rival, apart = np.clip((iou - 0.5) / 0.3, 0, 1) @ beliefs, iou < 0.6
+    relations = np.sqrt(present), np.sqrt(rival), (inside * apart) @ beliefs, (holds * apart) @ beliefs
+    return np.minimum(np.hstack(relations), 1) * np.tile(label[:, None] != companions, _RELATIONS)
 
 
 class LabelsCue(Cue):

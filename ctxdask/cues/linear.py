@@ -19,6 +19,10 @@ MAX_OF_A_KIND = 2000  # examples for one SVM
 BACKGROUNDS = 4000  # random boxes, over all the images
 
 
+def _negatives_for(objects: int) -> int:
+    return min(max(4 * objects, 500), MAX_OF_A_KIND)
+
+
 class Kind(IntEnum):
     """What a training box is."""
 
@@ -52,22 +56,31 @@ class LinearCue(Cue):
         shapes = np.concatenate([sides(lesson.objects.box) / lesson.view.size for lesson in lessons])
         count = min(-(-BACKGROUNDS // len(lessons)), 60) if len(shapes) else 0
         boxes = Boxes.join([self._candidates(x, shapes, count, seed) for x in lessons], number_images=True)
-        ranked = boxes.ranking()
-        group = (boxes.label * len(Kind) + boxes.flag)[ranked]
-        kept = [ranked[group == g][: 3 * MAX_OF_A_KIND] for g in np.unique(group)]
-        boxes = boxes[np.sort(np.concatenate([ranked[:0], *kept]))]
-
-        vectors, covered = [], np.zeros((len(boxes), self.n_labels), bool)
+        boxes = self._within_caps(boxes[boxes.ranking()])
+        width = self.describe(lessons[0].view.scene, boxes.box[:0]).shape[1]
+        vectors, covered = (
+            np.empty((len(boxes), width), np.float32),
+            np.zeros((len(boxes), self.n_labels), bool),
+        )
         present = np.zeros((len(lessons), self.n_labels), bool)
-        starts = np.searchsorted(boxes.image, np.arange(len(lessons) + 1))
-        for image, lesson in enumerate(lessons):
-            own = boxes.box[starts[image] : starts[image + 1]]
-            vectors.append(self.describe(lesson.view.scene, own))
+        ends = np.cumsum(np.bincount(boxes.image, minlength=len(lessons)))
+        for image, rows in enumerate(np.split(np.argsort(boxes.image, kind="stable"), ends[:-1])):
+            lesson = lessons[image]
+            vectors[rows] = self.describe(lesson.view.scene, boxes.box[rows])
             present[image, lesson.truth.label if lesson.complete else slice(None)] = True
-            row, other = np.nonzero(overlaps(own, lesson.truth.box) > 0.1)
-            covered[starts[image] + row, lesson.truth.label[other]] = True
-        order = boxes.ranking()
-        return Samples(boxes[order], np.concatenate(vectors)[order], present, covered[order])
+            row, other = np.nonzero(overlaps(boxes.box[rows], lesson.truth.box) > 0.1)
+            covered[rows[row], lesson.truth.label[other]] = True
+        return Samples(boxes, vectors, present, covered)
+
+    def _within_caps(self, ranked: Boxes) -> Boxes:
+        """Drop the boxes that no SVM would reach."""
+        kept = ranked.flag == Kind.BACKGROUND
+        for label in np.unique(ranked.label):
+            own = ranked.label == label
+            objects = np.flatnonzero(own & (ranked.flag == Kind.OBJECT))[:MAX_OF_A_KIND]
+            mistakes = np.flatnonzero(own & (ranked.flag == Kind.MISTAKE))[: _negatives_for(len(objects))]
+            kept[objects] = kept[mistakes] = True
+        return ranked[kept]
 
     def _candidates(self, lesson: Lesson, shapes: np.ndarray, count: int, seed: int) -> Boxes:
         """An image's training boxes. The score is the claim to be used: random, or a mistake's strength."""
@@ -109,11 +122,11 @@ class LinearCue(Cue):
         boxes, present = studied.boxes, studied.present[:, label]
         usable = images[boxes.image]
         own = usable & (boxes.label == label)
-        objects = np.flatnonzero(own & (boxes.flag == Kind.OBJECT))[:MAX_OF_A_KIND]
+        objects = np.flatnonzero(own & (boxes.flag == Kind.OBJECT))
         mostly_present = np.count_nonzero(images & present) > 0.8 * np.count_nonzero(images)
         clear = ~studied.covered[:, label] if mostly_present else ~present[boxes.image]
         kinds = own & (boxes.flag == Kind.MISTAKE), usable & clear & (boxes.flag == Kind.BACKGROUND)
-        wanted = min(max(4 * len(objects), 500), MAX_OF_A_KIND)
+        wanted = _negatives_for(len(objects))
         return objects, np.concatenate([np.flatnonzero(kind)[:wanted] for kind in kinds])
 
     def output(self, model: Model, scene: Scene, boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:

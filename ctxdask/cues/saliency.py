@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ctxdask.context.sampling import centres, read_at
+from ctxdask.context.sampling import centres, read_pixels
 from ctxdask.core.scene import Scene
 from ctxdask.cues.base import Cue, Model, View
 
@@ -14,9 +14,8 @@ class SaliencyCue(Cue):
         return scene.layers["saliency"][..., 0] * np.float32(1 / 255)
 
     def columns(self, model: Model, view: View) -> np.ndarray:
-        saliency = self.prior(model, view.scene, 0, 0)
-        cells = centres(view.detections.box) / view.size * saliency.shape[::-1] - 0.5
-        return read_at(saliency[..., None], cells[:, None])[:, 0].clip(0, 1)
+        points = centres(view.detections.box)[:, None]
+        return (read_pixels(view.scene.layers["saliency"], view.size, points)[:, 0] / 255).clip(0, 1)
 
 
 CUE = SaliencyCue

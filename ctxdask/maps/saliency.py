@@ -1,13 +1,15 @@
 """Bottom-up saliency (Itti, Koch and Niebur), with the parameters of Walther's toolbox."""
 
+import math
 from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from ctxdask.maps.thumbnail import Thumbnail, blurred, resized
+from ctxdask.maps.thumbnail import MAP_SIDE, Thumbnail, blurred, resized
 
-_CENTRES = range(3)  # levels 3 to 5: the medium thumbnail is level 3 of an image of 640 px
+_FIRST_SIDE = 128  # the pyramid starts at level 3 of an image of 512 px
+_CENTRES = range(3)  # levels 3 to 5
 _SURROUNDS = (3, 4)
 
 
@@ -18,8 +20,9 @@ def itti_saliency(rgb: np.ndarray) -> np.ndarray:
 
 def saliency_of(thumbnail: Thumbnail) -> np.ndarray:
     """Centre-surround differences of intensity, two colour opponencies and four Gabor angles, each
-    normalised, summed by kind and normalised again. Maps compete at half the result's resolution."""
-    pyramid = [thumbnail.medium * np.float32(1 / 255)]
+    normalised, summed by kind and normalised again. Maps compete at level 5, 32 cells wide."""
+    first = tuple(math.ceil(side * _FIRST_SIDE / MAP_SIDE) for side in thumbnail.shape)
+    pyramid = [resized(thumbnail.medium, first) * np.float32(1 / 255)]
     for _ in range(max(_CENTRES) + max(_SURROUNDS)):
         pyramid.append(_halved(blurred(pyramid[-1], 0.9)))
     shape = pyramid[2].shape[:2]

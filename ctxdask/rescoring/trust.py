@@ -9,7 +9,7 @@ from ctxdask.metrics.matching import CORRECT, FALSE, IGNORED
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.rescoring.groundwork import Groundwork
 
-STANDARD_ERRORS = 1.5
+STANDARD_ERRORS = 1.0
 _RECALIBRATION_RIDGE = 50.0
 
 
@@ -27,7 +27,7 @@ def gaining_labels(
 ) -> np.ndarray:
     """Which labels really gain from the out-of-fold `log_odds`.
 
-    Over all labels, the log loss must fall by 1.5 standard errors, taken over images; this shared evidence
+    Over all labels, the log loss must fall by its standard error, taken over images; this shared evidence
     lets a rare label gain. Then the label's own log loss must fall, and its own value under `rule` rise.
     """
     found, sign = ground.detections, 1 - 2.0 * ground.outcome
