@@ -115,7 +115,7 @@ def _known(view: View, boxes: np.ndarray) -> np.ndarray:
     if not view.complete:
         smaller = np.minimum(areas(boxes)[:, None], areas(view.counted))
         known |= (intersections(boxes, view.counted) > 0.3 * smaller).any(axis=1)
-        known |= (overlaps(boxes, view.rejected) > 0.6).any(axis=1)
+        known |= (overlaps(boxes, np.vstack([view.rejected, view.foreign])) > 0.6).any(axis=1)
     if len(view.ignored):
         known &= (overlaps(boxes, view.ignored) < 0.4).all(axis=1)
     return known

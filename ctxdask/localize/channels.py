@@ -25,7 +25,7 @@ class Inputs(NamedTuple):
     """One label's view of an image, scaled to about -1 to 1."""
 
     channels: np.ndarray  # (channels, h, w); the first says whether a cell is inside, and the last is 1
-    context: np.ndarray  # of the whole image; the first is 1
+    context: np.ndarray  # of the whole image; 1, its own evidence, its cells' strongest, and more
     extent: np.ndarray  # the label's usual width and height, in cells
 
 
@@ -95,9 +95,10 @@ def _from_patches(maps: np.ndarray, scale: float) -> tuple[list[np.ndarray], lis
         4 * inside * (x @ across),
         4 * inside * (down @ y),
     ]
+    strongest = blurred(maps[0], 0.8).max()
     sure = np.square(inside)
     sides = (maps[5:] * sure).sum(axis=(1, 2)) / (sure.sum() + 0.1)
-    return channels, [2 * peak - 1, np.log(inside.mean() + 0.003) / 2 + 1, *sides]
+    return channels, [strongest / 3, 2 * peak - 1, np.log(inside.mean() + 0.003) / 2 + 1, *sides]
 
 
 def _likeness(vectors: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ from ctxdask.localize.scoring import Plan
 from ctxdask.localize.views import View, label_views, split_views
 
 MOST_IMAGES = 400  # with the label; for all labels as one, three times as many
-HIDDEN_SHARE = 0.05  # of the cells that nobody labelled, how many may be the label
+FEW_IMAGES = 50  # with fewer than this, the penalties grow
+HIDDEN_SHARE = 0.01  # of the cells that nobody labelled, how many may be the label
 
 
 class _Recipe(NamedTuple):
@@ -30,8 +31,8 @@ class _Recipe(NamedTuple):
 
 
 _RECIPES = {
-    "sift": _Recipe(6, 3, 80, 150, 12, 0.7, 15.0),
-    "dinov2": _Recipe(1, 1, 120, 1200, 20, 100.0, 300.0),
+    "sift": _Recipe(6, 3, 80, 150, 12, 0.5, 13.0),
+    "dinov2": _Recipe(1, 1, 120, 1200, 20, 80.0, 300.0),
 }
 
 
@@ -70,6 +71,10 @@ def fit_evidence(plan: Plan, label: int | None, training: TrainingSet) -> Eviden
         return None
     showing = showing[: MOST_IMAGES * (3 if label is None else 1)]
     count = int(np.clip(recipe.samples * 150 / len(showing), recipe.samples / 2, recipe.samples * 3))
+    caution = 1 + FEW_IMAGES / len(showing)
+    recipe = recipe._replace(
+        penalty=recipe.penalty * caution, layout_penalty=recipe.layout_penalty * caution**0.5
+    )
     inside = _fit_inside(showing, count, others[: recipe.other_images], recipe, description, rng)
     sizes = np.vstack([(view.counted[:, 2:] - view.counted[:, :2]) / max(view.shape) for view in showing])
     extent = np.exp(np.log(sizes).mean(axis=0))
@@ -78,7 +83,7 @@ def fit_evidence(plan: Plan, label: int | None, training: TrainingSet) -> Eviden
     views = showing[:MOST_IMAGES] + others[: 2 * MOST_IMAGES]
     signatures = np.stack([description.signature(view.scene) for view in views])
     shown, folds = np.array([[len(view.counted) > 0] for view in views]), [view.fold for view in views]
-    scene = cross_fit(signatures, shown, np.array(folds), 0.04)[:, 0]
+    scene = cross_fit(signatures, shown, np.array(folds), 0.03 * caution)[:, 0]
     return Evidence(np.concatenate([inside, layout], axis=1), scene, extent)
 
 
@@ -94,15 +99,19 @@ def _fit_inside(
             points = np.vstack([points, rng.random((count - count // 3, 2)) * view.shape[::-1]])
         else:
             points = rng.random((min(recipe.other_samples, cells), 2)) * view.shape[::-1]
+        unlabelled = len(points)
+        if len(view.foreign):
+            points = np.vstack([points, _within(view.foreign, recipe.other_samples, 0.8, rng)[0]])
         groups = _windows(points, recipe.window, view.shape)
         target = view.inside().ravel()[groups].mean(axis=1) if len(view.counted) else np.zeros(len(groups))
+        kept = np.arange(len(groups))
         if len(view.ignored):
             ignored = coverage(view.ignored, view.shape).max(axis=0).ravel()[groups].mean(axis=1)
-            groups, target = groups[ignored <= target + 0.5], target[ignored <= target + 0.5]
-        samples.append(description.vectors(view.scene, groups))
-        targets.append(target)
-        folds.append(np.full(len(groups), view.fold))
-        unknown.append((target == 0) & (not view.complete))
+            kept = kept[ignored <= target + 0.5]
+        samples.append(description.vectors(view.scene, groups[kept]))
+        targets.append(target[kept])
+        folds.append(np.full(len(kept), view.fold))
+        unknown.append((target[kept] == 0) & (kept < unlabelled) & (not view.complete))
     matrix, target, fold, doubt = _stacked(samples), *map(np.concatenate, (targets, folds, unknown))
     models = cross_fit(matrix, target[:, None], fold, recipe.penalty)
     if not doubt.any():

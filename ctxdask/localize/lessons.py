@@ -13,7 +13,8 @@ from ctxdask.localize.evidence import Evidence
 from ctxdask.localize.network import Network, Pass
 from ctxdask.localize.views import View, split_views
 
-HIDDEN_SHARE = 0.3  # of the images that nobody labelled, how many may hold the label
+FEWEST = 10
+HIDDEN_SHARE = 0.15  # of the images that nobody labelled, how many may hold the label
 _BATCH, _DECAY, _MOST_MINED = 4, 0.02, 40
 _SWEPT_BOXES = 2e5  # an image with more boxes than this is mined only on some visits
 
@@ -59,11 +60,12 @@ def lessons_of(
     showing, others = split_views(views)
     sizes = np.vstack([(view.counted[:, 2:] - view.counted[:, :2]) / max(view.shape) for view in showing])
     showing = showing[:most]
-    wanted = len(showing) // 2 + 2
+    wanted = max(len(showing) // 2, min(FEWEST, most))
     rejecting = [view for view in others if len(view.rejected)][:most]
     others = [view for view in others if not len(view.rejected)][: 8 * wanted]
     likeness = np.array([evidence.presence(description.signature(view.scene), view.fold) for view in others])
     suspect = np.argsort(np.argsort(-likeness)) < HIDDEN_SHARE * len(others)
+    suspect &= np.array([not len(view.foreign) for view in others], bool)
     order = np.argsort(-likeness - 2 * rng.gumbel(size=len(others)))
     empty = [replace(others[i], complete=True) for i in order if others[i].complete or not suspect[i]]
     lessons = []

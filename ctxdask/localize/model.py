@@ -68,11 +68,11 @@ class Searcher:
         """What is reported for the sums of the `row`th trained label."""
         if not self.calibrated:
             return raw
-        slope, intercept = self.fitted["calibration"][row]
-        return probability(slope * raw + intercept)
+        slope, intercept, ceiling = self.fitted["calibration"][row]
+        return ceiling * probability(slope * raw + intercept)
 
     def _raw_floor(self, row: int, floor: float) -> float:
         if not self.calibrated:
             return floor
-        slope, intercept = self.fitted["calibration"][row]
-        return float((log_odds_below(floor) - intercept) / slope)
+        slope, intercept, ceiling = self.fitted["calibration"][row]
+        return float((log_odds_below(floor / ceiling) - intercept) / slope)

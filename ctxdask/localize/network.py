@@ -25,12 +25,19 @@ class Network(NamedTuple):
 
     @classmethod
     def initial(cls, inputs: Inputs, rng: np.random.Generator) -> "Network":
-        """A network that starts as a plain sum of the evidence inside the box."""
+        """A sensible score before any training, which matters when there are only a few boxes."""
         channels, context = len(inputs.channels), len(inputs.context)
         shapes = (HIDDEN, channels), (HIDDEN, context), (4, HIDDEN), (4, channels)
         network = cls(*(np.zeros(shape, np.float32) for shape in (*shapes, (*[_SIZE_TERMS] * 2, context))))
         network.hidden[:] = rng.normal(0, channels**-0.5, network.hidden.shape)
-        network.direct[BOX, 0] = 0.5
+        network.direct[BOX, [0, -1]] = 0.5, 0.17  # evidence counts for the box,
+        network.direct[RING, [0, -1]] = -0.25, -0.25  # and against it when left just outside
+        network.sizes[[2, 0, 1], [0, 2, 1], 0] = (
+            -2.3,
+            -2.3,
+            1.7,
+        )  # unusual shapes cost more than unusual sizes
+        network.sizes[0, 0, 2] = 1  # the image's strongest evidence
         return network
 
 

@@ -63,4 +63,4 @@ class LabelModel:
     theta: float
     arrays: dict[str, np.ndarray]
     report: dict[str, Any]
-    calibration: tuple[float, float] | None = None  # slope and intercept of the log odds
+    calibration: tuple[float, float, float] | None = None  # slope, intercept, ceiling

@@ -9,6 +9,7 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.scene import TrainingSet
 from ctxdask.core.seeds import generator
 from ctxdask.localize.box_loss import Candidates
+from ctxdask.localize.calibration import probability
 from ctxdask.localize.collection import best_boxes, weight_map
 from ctxdask.localize.evidence import Evidence
 from ctxdask.localize.lessons import Lesson, descend, lessons_of, view_inputs
@@ -21,6 +22,7 @@ from ctxdask.metrics.matching import CORRECT, IGNORED, match
 MOST_CELLS = 4e6  # in the images with a label that one step holds, at about 50 bytes each
 SHARED_VISITS, SHARED_ROUNDS, SHARED_RATE = 12_000, 8, 0.02
 LABEL_VISITS, LABEL_ROUNDS, LABEL_RATE = 800, 3, 0.004
+ENOUGH_LESSONS = 2000  # with fewer, the shared network moves less from its start
 CALIBRATION_IMAGES = 150  # with the label, and as many without
 
 
@@ -39,7 +41,9 @@ def train_shared(
         lessons += lessons_of(views, plan.description, evidence, anything, most, rng)
     visits = int(np.clip(SHARED_ROUNDS * len(lessons), 400, SHARED_VISITS))
     start = Network.initial(lessons[0].inputs, rng)
-    return descend(start, lessons, theta, plan.rule.iou, visits, SHARED_RATE, rng, partial(_restrict, plan))
+    _restrict(plan, start)
+    rate = SHARED_RATE * min(1, len(lessons) / ENOUGH_LESSONS) ** 0.5
+    return descend(start, lessons, theta, plan.rule.iou, visits, rate, rng, partial(_restrict, plan))
 
 
 def train_label(
@@ -108,8 +112,8 @@ def _spreads(network: Network, theta: float, lessons: list[Lesson]) -> np.ndarra
 def _calibrate(
     plan: Plan, label: int, training: TrainingSet, views: list[View], anything: Evidence, evidence: Evidence,
     network: Network, theta: float,
-) -> tuple[float, float]:  # fmt: skip
-    """Platt's slope and intercept, from what the search finds with evidence that did not see each image."""
+) -> tuple[float, float, float]:  # fmt: skip
+    """Platt's slope and intercept, and a ceiling, from finds made with evidence that did not see them."""
     views = [view for view in views if view.complete]
     finds, truths, weights = [], [], []
     for group in ([view for view in views if bool(len(view.counted)) == shown] for shown in (True, False)):
@@ -125,9 +129,11 @@ def _calibrate(
     weight, right = np.array(weights) * (outcomes != IGNORED), outcomes == CORRECT
 
     def loss(line: np.ndarray) -> float:
-        z = line[0] * detections.score + line[1]
+        chance = line[2] * probability(line[0] * detections.score + line[1])
         prior = 2 * (line[0] - 1) ** 2 + 0.5 * line[1] ** 2  # the network's scores are nearly log odds
-        return float(weight @ (np.logaddexp(0, z) - right * z) + prior)
+        return float(prior - weight @ np.log(np.where(right, chance, 1 - chance)) - np.log(line[2]))
 
-    slope, intercept = optimize.minimize(loss, [1.0, 0.0], bounds=[(0.1, 10), (None, None)]).x
-    return float(slope), float(intercept)
+    slope, intercept, ceiling = optimize.minimize(
+        loss, [1, 0, 0.9], bounds=[(0.1, 10), (-20, 20), (0.2, 1)]
+    ).x
+    return float(slope), float(intercept), float(ceiling)

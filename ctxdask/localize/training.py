@@ -70,7 +70,7 @@ def _assemble(plan: Plan, training: TrainingSet, *models: LabelModel | None) -> 
         parameters["theta"] = Parameter(("trained_label",), thetas, "The ring's reach, as a share of a side")
     if calibrated:
         lines = np.array([model.calibration for model in kept])
-        parameters["calibration"] = Parameter(("trained_label", "line"), lines, "Log odds: slope, intercept")
+        parameters["calibration"] = Parameter(("trained_label", "line"), lines, "Slope, intercept, ceiling")
     info = {
         **plan.settings.model_dump(include={"features", "words", "negatives"}),
         "trained": list(trained),

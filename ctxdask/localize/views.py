@@ -28,6 +28,7 @@ class View:
     counted: np.ndarray
     ignored: np.ndarray  # neither right nor wrong
     rejected: np.ndarray  # known to be wrong
+    foreign: np.ndarray  # other labels' objects, where the image is not complete
 
     def inside(self) -> np.ndarray:
         """(h, w): how much of each cell a counted box covers."""
@@ -58,10 +59,19 @@ def label_views(
             real = objects(truth, rule)
             counts = real.flag == Flag.COUNTED
             kinds = real.box[counts], real.box[~counts], truth.box[truth.flag == Flag.REJECTED]
-            boxes = [in_cells(kind, scene, shape) for kind in kinds]
-            boxes = [kind[(kind[:, 2:] > kind[:, :2]).all(axis=1)] for kind in boxes]
+            boxes = [_on_grid(kind, scene, shape) for kind in kinds]
+        boxes.append(NO_BOXES)
+        if label is not None and not example.complete and len(truth := example.truth):
+            boxes[3] = _on_grid(
+                truth.box[(truth.label != label) & (truth.flag == Flag.COUNTED)], scene, shape
+            )
         views.append(View(position, folds[position], scene, shape, example.complete, *boxes))
     return views
+
+
+def _on_grid(boxes: np.ndarray, scene: Scene, shape: tuple[int, int]) -> np.ndarray:
+    cells = in_cells(boxes, scene, shape)
+    return cells[(cells[:, 2:] > cells[:, :2]).all(axis=1)]
 
 
 def split_views(views: list[View]) -> tuple[list[View], list[View]]:
