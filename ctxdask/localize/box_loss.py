@@ -122,7 +122,7 @@ def _known(view: View, boxes: np.ndarray) -> np.ndarray:
 
 
 def _softmax(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Along the first axis: the log of the summed exponentials, and each one's share. None where all are out."""
+    """Along the first axis: the log of the summed exponentials, and each one's share, if any is in."""
     peak = values.max(axis=0)
     powers = np.exp(np.maximum(values - peak, -50))
     total = powers.sum(axis=0)

@@ -19,6 +19,8 @@ class Common(NamedTuple):
     fold: int
     signature: np.ndarray
     channels: np.ndarray
+    layout: np.ndarray  # (2, h, w): each cell's x and y within whatever it is part of
+    odds: np.ndarray  # (h, w): every label's odds of being inside, summed; 0 with words
 
 
 class Inputs(NamedTuple):
@@ -38,6 +40,7 @@ def common_inputs(description: Description, anything: Evidence, scene: Scene, fo
     """Where there is any labelled thing at all, where features change, and where each cell lies."""
     maps = anything.maps(description, scene, fold)
     rows, columns = maps.shape[1:]
+    maps, odds = maps[:7], np.exp(_smooth_log_odds(maps[7:])).sum(axis=0)
     if isinstance(description, Words):
         scale = scale_of(anything.extent, (rows, columns))
         inside = maps[0] - maps[0].mean()
@@ -48,15 +51,18 @@ def common_inputs(description: Description, anything: Evidence, scene: Scene, fo
         likeness = [_likeness(vectors), _likeness(vectors.transpose(1, 0, 2)).T]
         channels = [2 * expit(maps[0]) - 1, *likeness, *(2 * maps[1:] * expit(maps[0]))]
     stacked = np.concatenate([np.array(channels, np.float32), _places(rows, columns)])
-    return Common(scene, fold, description.signature(scene), stacked)
+    return Common(scene, fold, description.signature(scene), stacked, maps[1:3], odds)
 
 
 def label_inputs(description: Description, evidence: Evidence, common: Common) -> Inputs:
     """All that the network reads."""
     maps = evidence.maps(description, common.scene, common.fold)
     shape = maps.shape[1:]
-    read = _from_words if isinstance(description, Words) else _from_patches
-    channels, context = read(maps, scale_of(evidence.extent, shape))
+    scale = scale_of(evidence.extent, shape)
+    if isinstance(description, Words):
+        channels, context = _from_words(maps, scale)
+    else:
+        channels, context = _from_patches(maps, scale, common)
     presence = min(max(evidence.presence(common.signature, common.fold), -9), 9) / 3
     return Inputs(
         np.concatenate([np.array(channels, np.float32), common.channels]),
@@ -79,14 +85,20 @@ def _layout(maps: np.ndarray, scale: float) -> list[np.ndarray]:
     return [*(8 * blurred(maps[1:5], 0.1 * scale)), 3 * (size - size.mean())]
 
 
-def _from_patches(maps: np.ndarray, scale: float) -> tuple[list[np.ndarray], list[float]]:
+def _from_patches(maps: np.ndarray, scale: float, common: Common) -> tuple[list[np.ndarray], list[float]]:
     """Deep evidence is sharp, so the channels look for where one object ends and the next begins."""
     down, across = differences(maps.shape[1]), differences(maps.shape[2]).T
     inside = expit(maps[0])
     fine, middle, coarse = (blurred(inside, sigma) for sigma in (0.8, 2.0, 0.35 * scale))
-    peak, (x, y) = fine.max(), blurred(maps[1:3], 0.7)
+    peak, (x, y) = fine.max(), blurred(maps[1:3] + common.layout, 0.7) / 2
+    own = _smooth_log_odds(maps[0])
+    lead = np.maximum(
+        own - np.log(np.maximum(common.odds - np.exp(own), np.exp(own - 3))), -6
+    )  # over other labels
     channels = [
-        *(2 * each - 1 for each in (inside / (peak + 0.05), inside, fine, coarse)),
+        2 * inside * (1 / (peak + 0.05) - 1.5 * expit(1 - 2 * lead)) - 1,
+        2 * inside * expit(1 - 2 * lead),
+        *(2 * each - 1 for each in (inside, fine, coarse)),
         np.clip(maps[0], -8, 8) / 4,
         3 * down @ fine,
         3 * fine @ across,
@@ -95,10 +107,20 @@ def _from_patches(maps: np.ndarray, scale: float) -> tuple[list[np.ndarray], lis
         4 * inside * (x @ across),
         4 * inside * (down @ y),
     ]
-    strongest = blurred(maps[0], 0.8).max()
     sure = np.square(inside)
     sides = (maps[5:] * sure).sum(axis=(1, 2)) / (sure.sum() + 0.1)
-    return channels, [strongest / 3, 2 * peak - 1, np.log(inside.mean() + 0.003) / 2 + 1, *sides]
+    mean_lead = (lead * sure).sum() / (sure.sum() + 1e-9) - 3
+    return channels, [
+        own.max() / 3 + 0.7 * mean_lead,
+        mean_lead / 2,
+        2 * peak - 1,
+        np.log(inside.mean() + 0.003) / 2 + 1,
+        *sides,
+    ]
+
+
+def _smooth_log_odds(maps: np.ndarray) -> np.ndarray:
+    return np.clip(blurred(maps, 0.8), -30, 30).astype(np.float64)
 
 
 def _likeness(vectors: np.ndarray) -> np.ndarray:

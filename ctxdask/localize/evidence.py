@@ -1,6 +1,6 @@
 """The first stage of the default score: what each cell, and the whole image, say about one label."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ HIDDEN_SHARE = 0.01  # of the cells that nobody labelled, how many may be the la
 
 
 class _Recipe(NamedTuple):
-    window: int  # the side, in cells, of a sample that is inside or outside
+    window: int  # the longest side, in cells, of a sample that is inside or outside
     layout_window: int
     samples: int  # per image with the label
     other_images: int
@@ -52,9 +52,9 @@ class Evidence:
         """The one model that new images get."""
         return Evidence(self.cell.mean(axis=0)[None], self.scene.mean(axis=0)[None], self.extent)
 
-    def maps(self, description: Description, scene: Scene, fold: int, outputs: int = 7) -> np.ndarray:
+    def maps(self, description: Description, scene: Scene, fold: int) -> np.ndarray:
         """(outputs, h, w), from the model that did not see `fold`."""
-        weights = self.cell[fold, :outputs]
+        weights = self.cell[fold]
         return description.weigh(scene, weights[:, :-1]) + weights[:, -1, None, None]
 
     def presence(self, signature: np.ndarray, fold: int) -> float:
@@ -75,9 +75,11 @@ def fit_evidence(plan: Plan, label: int | None, training: TrainingSet) -> Eviden
     recipe = recipe._replace(
         penalty=recipe.penalty * caution, layout_penalty=recipe.layout_penalty * caution**0.5
     )
-    inside = _fit_inside(showing, count, others[: recipe.other_images], recipe, description, rng)
     sizes = np.vstack([(view.counted[:, 2:] - view.counted[:, :2]) / max(view.shape) for view in showing])
     extent = np.exp(np.log(sizes).mean(axis=0))
+    window = round(0.3 * np.sqrt(extent.prod()) * max(showing[0].shape))
+    recipe = recipe._replace(window=int(np.clip(window, 1, recipe.window)))
+    inside = _fit_inside(showing, count, others[: recipe.other_images], recipe, description, rng)
     layout = _fit_layout(showing, min(count, 100), extent, recipe, description, rng)
 
     views = showing[:MOST_IMAGES] + others[: 2 * MOST_IMAGES]
@@ -85,6 +87,16 @@ def fit_evidence(plan: Plan, label: int | None, training: TrainingSet) -> Eviden
     shown, folds = np.array([[len(view.counted) > 0] for view in views]), [view.fold for view in views]
     scene = cross_fit(signatures, shown, np.array(folds), 0.03 * caution)[:, 0]
     return Evidence(np.concatenate([inside, layout], axis=1), scene, extent)
+
+
+def with_rivals(
+    training: TrainingSet, anything: Evidence | None, *labels: Evidence | None
+) -> Evidence | None:
+    """The evidence for any label, with each label's "inside" as a further output."""
+    if anything is None:
+        return None
+    rivals = [evidence.cell[:, :1] for evidence in labels if evidence is not None]
+    return replace(anything, cell=np.concatenate([anything.cell, *rivals], axis=1))
 
 
 def _fit_inside(

@@ -80,7 +80,7 @@ def descend(
     start: Network, lessons: list[Lesson], theta: float, iou: float, visits: int, rate: float,
     rng: np.random.Generator, restrict: Callable[[Network], None],
 ) -> Network:  # fmt: skip
-    """Adam on batches of images, mining the search's mistakes as it goes, with weights that decay to `start`."""
+    """Adam on batches of images, mining the search's mistakes as it goes. Weights decay to `start`."""
     network = Network(*(weights.copy() for weights in start))
     means, squares = ([np.zeros_like(weights) for weights in start] for _ in range(2))
     order = np.concatenate([rng.permutation(len(lessons)) for _ in range(visits // len(lessons) + 1)])

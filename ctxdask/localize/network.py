@@ -84,7 +84,7 @@ class Pass:
 
 @lru_cache(maxsize=4096)
 def _size_terms(cells: int, usual: float) -> np.ndarray:
-    """For each side from 0 to `cells`: 1, its logarithm beside the usual side, that squared, and its share."""
+    """For each side from 0 to `cells`: 1, its log ratio to the usual side, that squared, and its share."""
     sides = np.maximum(np.arange(cells + 1), 1)
     ratio = np.log(sides / usual)
     return np.stack([np.ones(cells + 1), ratio, ratio**2 / 2, 2 * sides / cells - 1], axis=1).astype("f4")

@@ -33,11 +33,9 @@ def parameters(stacked: dict[str, np.ndarray]) -> dict[str, Parameter]:
         name: Parameter(("trained_label", *dims), stacked[name], meaning)
         for name, (dims, meaning) in _PER_LABEL.items()
     }
-    for name in ("cell", "extent"):
-        dims = _PER_LABEL[name][0]
-        named[f"any_{name}"] = Parameter(
-            dims, stacked[f"any_{name}"][0], f"As `{name}`, for all labels as one"
-        )
+    meaning = "As `cell`, for all labels as one; with deep features, then each label's first row"
+    named["any_cell"] = Parameter(("shared_evidence", "cell_feature"), stacked["any_cell"][0], meaning)
+    named["any_extent"] = Parameter(("axis",), stacked["any_extent"][0], "As `extent`, for all labels as one")
     return named
 
 

@@ -20,9 +20,9 @@ from ctxdask.localize.views import View, label_views
 from ctxdask.metrics.matching import CORRECT, IGNORED, match
 
 MOST_CELLS = 4e6  # in the images with a label that one step holds, at about 50 bytes each
-SHARED_VISITS, SHARED_ROUNDS, SHARED_RATE = 12_000, 8, 0.02
+SHARED_VISITS, SHARED_ROUNDS, SHARED_RATE = 12_000, 6, 0.02
 LABEL_VISITS, LABEL_ROUNDS, LABEL_RATE = 800, 3, 0.004
-ENOUGH_LESSONS = 2000  # with fewer, the shared network moves less from its start
+ENOUGH = 2000  # boxes and empty images; with fewer, the shared network moves less from its start
 CALIBRATION_IMAGES = 150  # with the label, and as many without
 
 
@@ -39,10 +39,11 @@ def train_shared(
         views = label_views(training, label, plan.rule, plan.description)
         most = _most_images(views, 3000) // len(known) + 1
         lessons += lessons_of(views, plan.description, evidence, anything, most, rng)
-    visits = int(np.clip(SHARED_ROUNDS * len(lessons), 400, SHARED_VISITS))
+    worth = sum(min(max(len(lesson.view.counted), 1), 8) for lesson in lessons)
+    visits = int(np.clip(SHARED_ROUNDS * worth, 400, SHARED_VISITS))
     start = Network.initial(lessons[0].inputs, rng)
     _restrict(plan, start)
-    rate = SHARED_RATE * min(1, len(lessons) / ENOUGH_LESSONS) ** 0.5
+    rate = SHARED_RATE * min(1, worth / ENOUGH) ** 0.5
     return descend(start, lessons, theta, plan.rule.iou, visits, rate, rng, partial(_restrict, plan))
 
 

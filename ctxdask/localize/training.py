@@ -8,7 +8,7 @@ import numpy as np
 from ctxdask.core.fitted import Fitted, Parameter, Step
 from ctxdask.core.scene import TrainingSet
 from ctxdask.localize import network_model, paper, structured
-from ctxdask.localize.evidence import fit_evidence
+from ctxdask.localize.evidence import fit_evidence, with_rivals
 from ctxdask.localize.mixing import gather_donors, mix
 from ctxdask.localize.scoring import LabelModel, Plan
 from ctxdask.localize.settings import SearchSettings
@@ -39,6 +39,9 @@ def _network_steps(plan: Plan, keys: tuple[str, ...]) -> list[Step]:
             Step(f"mixed-{name}", partial(mix, plan, label), (f"evidence-{name}", "donors"))
             for name, label in subjects.items()
         ]
+    else:
+        steps.append(Step("rivals", with_rivals, evidence))
+        evidence = ("rivals", *evidence[1:])
     shared = tuple(f"shared-{index}" for index in range(len(plan.thetas)))
     for key, theta in zip(shared, plan.thetas, strict=True):
         steps.append(Step(key, partial(structured.train_shared, plan, theta), evidence))

@@ -1,0 +1,115 @@
+import itertools
+import math
+from dataclasses import astuple
+from functools import cache
+
+import numpy as np
+import pytest
+
+from ctxdask.core.boxes import Boxes, overlaps
+from ctxdask.localize.calibration import log_odds_below, probability
+from ctxdask.localize.collection import MAX_IOU
+from ctxdask.localize.model import Searcher
+from tests.localize.grids import example, examples, train
+
+MODELS = {"default": {}, "deep": {"features": "dinov2"}, "paper": {"preset": "paper"}}
+SHAPES = [(6, 8), (1, 9), (7, 6), (1, 1), (6, 8), (5, 1), (6, 7), (8, 8)]
+SCENES = [example(f"s{number}", shape).scene for number, shape in enumerate(SHAPES)]
+SCENES += SCENES[:3]  # copies tie
+
+
+@cache
+def searcher(model):
+    return Searcher(train(examples("t", 24), **MODELS[model]))
+
+
+@cache
+def every_box(model, position, label):
+    found = searcher(model)
+    terms = found.scorer.terms(found.scorer.prepare(SCENES[position]), label).rounded()
+    theta, rows = found.fitted["theta"][label], []
+    spans = (itertools.combinations(range(cells + 1), 2) for cells in terms.box.shape)
+    for (y0, y1), (x0, x1) in itertools.product(*spans):
+        score = terms.offset + terms.box[y0:y1, x0:x1].sum(dtype=float)
+        if terms.ring is not None:
+            dy, dx = (math.floor(theta * side + 0.5) for side in (y1 - y0, x1 - x0))
+            score += terms.ring[max(y0 - dy, 0) : y1 + dy, max(x0 - dx, 0) : x1 + dx].sum(dtype=float)
+            score -= terms.ring[y0:y1, x0:x1].sum(dtype=float)
+        rows.append(
+            (x0, y0, x1, y1, score + (0 if terms.sizes is None else float(terms.sizes[y1 - y0, x1 - x0])))
+        )
+    table = np.array(rows)
+    return Boxes.of(10 * table[:, :4], label, found.final_scores(label, table[:, 4]), position)
+
+
+def brute_force(model, per_image, top=None, judged=None):
+    tables = []
+    for label in range(2):
+        kept = []
+        for position in range(len(SCENES)):
+            left = every_box(model, position, label)
+            if judged is not None:
+                seen = judged[position].box[judged[position].label == label]
+                left = left[(overlaps(left.box, seen) <= MAX_IOU).all(axis=1)]
+            for _ in range(per_image):
+                kept.append(left[left.ranking()[:1]])
+                left = left[(overlaps(left.box, kept[-1].box) <= MAX_IOU).all(axis=1)]
+        joined = Boxes.join(kept)
+        tables.append(joined[joined.ranking()[:top]])
+    return Boxes.join(tables)
+
+
+def assert_same(first, second):
+    for one, other in zip(astuple(first), astuple(second), strict=True):
+        np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize("method", ["auto", "ess"])
+@pytest.mark.parametrize("model", MODELS)
+class TestExactness:
+    @pytest.mark.parametrize(("per_image", "top"), [(1, None), (3, None), (1, 1), (3, 2), (2, 7), (3, 500)])
+    def test_the_top_equals_brute_force(self, model, method, per_image, top):
+        found, stats = searcher(model).search(SCENES, per_image=per_image, method=method, top=top)
+        assert_same(found, brute_force(model, per_image, top))
+        assert stats["pairs"] == 2 * len(SCENES)
+
+    @pytest.mark.parametrize("block", [1, 4])
+    def test_blocks_that_share_floors_give_the_same_top(self, model, method, block):
+        floors, best = np.full(2, -np.inf), [Boxes.of(), Boxes.of()]
+        for start in reversed(range(0, len(SCENES), block)):
+            scenes = SCENES[start : start + block]
+            found = searcher(model).search(scenes, per_image=2, method=method, top=3, floors=floors)[0]
+            found.image[:] += start
+            for label in range(2):
+                joined = Boxes.join([best[label], found[found.label == label]])
+                best[label] = joined[joined.ranking()[:3]]
+                floors[label] = best[label].score[-1] if len(best[label]) == 3 else -np.inf
+        assert_same(Boxes.join(best), brute_force(model, 2, 3))
+
+    def test_a_floor_keeps_exactly_the_boxes_that_reach_it(self, model, method):
+        everything = brute_force(model, 3)
+        for rank in range(0, 24, 3):
+            floors = np.array([everything.score[everything.label == label][rank] for label in range(2)])
+            found = searcher(model).search(SCENES, per_image=3, method=method, floors=floors)[0]
+            assert_same(found, everything[everything.score >= floors[everything.label]])
+
+    def test_a_floor_out_of_reach_discards_every_image(self, model, method):
+        found, stats = searcher(model).search(SCENES, per_image=3, method=method, floors=np.full(2, 1e6))
+        assert not len(found)
+        assert stats["discarded"] == stats["pairs"]
+
+    def test_judged_boxes_are_left_out(self, model, method):
+        first = brute_force(model, 1, 4)
+        judged = [first[first.image == position] for position in range(len(SCENES))]
+        found = searcher(model).search(SCENES, per_image=2, method=method, top=6, judged=judged)[0]
+        assert_same(found, brute_force(model, 2, 6, judged))
+
+    def test_no_scenes_give_no_boxes(self, model, method):
+        assert not len(searcher(model).search([], per_image=1, method=method, top=3)[0])
+
+
+@pytest.mark.parametrize("log_odds", [-2000, -40, -3, 0, 3, 40, 300])
+def test_probabilities_keep_the_smallest_difference_of_scores(log_odds):
+    lower, higher = probability([log_odds, log_odds + 0.1 * 2**-20])
+    assert 0 < lower < higher < 1
+    assert log_odds - 0.01 * (1 + abs(log_odds)) < log_odds_below(lower) < log_odds
