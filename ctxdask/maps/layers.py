@@ -12,6 +12,8 @@ from ctxdask.maps.saliency import saliency_of
 from ctxdask.maps.texture import texture_of
 from ctxdask.maps.thumbnail import Thumbnail
 
+VERSION = 1
+
 
 class _Map(NamedTuple):
     make: Callable[[Thumbnail], np.ndarray]  # from 0 to 1

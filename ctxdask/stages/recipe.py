@@ -15,7 +15,6 @@ from ctxdask.store.group import fingerprint
 from ctxdask.store.tables import LayerFormat
 
 _DECODING_VERSION = 1
-_MAPS_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Recipe:
         formats, makers = {}, {}
         for layer in (layer for layer in layers if layer in maps.MAPS):
             formats[layer] = LayerFormat(True, "uint8", maps.MAP_CHANNELS[layer], maps.MAP_MEANINGS[layer])
-            sources[layer] = _MAPS_VERSION
+            sources[layer] = maps.VERSION
         for vocabulary in vocabularies:
             for layer, channels in index.Indexer(vocabulary.load()).channels.items():
                 dtype, _, meaning = index.LAYERS[layer]
