@@ -88,6 +88,15 @@ def _part(job: Job, data: Data, split: Split, labels: tuple[str, ...]) -> Part:
     return Part(split, data.complete, Detector(name, job.locate(".")), rename | data.rename)
 
 
+def _require_verdicts(job: Job, train: Split) -> None:
+    assert train.truth is not None
+    if job.rescore is not None and not (train.truth.flag == Flag.REJECTED).any():
+        raise InputError(
+            "With complete = false no detection is known to be false, so rescoring has nothing to learn "
+            "from. Add verdicts of no, or label the training images completely."
+        )
+
+
 def _with_training_category_ids(apply: Part, train: Part) -> Part:
     """An unlabelled collection is exported under the categories that the truth had."""
     ids = apply.split.source_ids
@@ -102,6 +111,8 @@ def make_plan(job: Job) -> Plan:
     met = {label for split in splits.values() for label in split.labels}
     labels = _model_labels(job, models) if model else _training_labels(job, splits["train"], met)
     parts = {name: _part(job, data, splits.pop(name), labels) for name, data in job.sections.items()}
+    if job.train and not job.train.complete and (parts["train"].detector or job.train.detections):
+        _require_verdicts(job, parts["train"].split)
     if len(parts) == 2:
         parts["apply"] = _with_training_category_ids(parts["apply"], parts["train"])
     if model and job.rescore is not None:

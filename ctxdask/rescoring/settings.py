@@ -1,12 +1,12 @@
 """The [rescore] section of a job file."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
 from ctxdask.core.settings import Settings
+from ctxdask.core.text import did_you_mean
 from ctxdask.cues.registry import CUES, is_deep
 
 
@@ -55,8 +55,7 @@ class RescoreSettings(Settings):
     def _known_cues(cls, cues: tuple[str, ...] | None) -> tuple[str, ...] | None:
         for cue in cues or ():
             if cue not in CUES:
-                nearest = difflib.get_close_matches(cue.lower(), CUES, 1, cutoff=0)[0]
-                raise ValueError(f"unknown cue {cue!r}; did you mean {nearest!r}?")
+                raise ValueError(f"unknown cue {cue!r}; {did_you_mean(cue, CUES)}")
         return cues
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ from ctxdask.core.fitted import Step
 from ctxdask.core.seeds import shuffled
 from ctxdask.features import index
 from ctxdask.formats.images import image_size
-from ctxdask.stages.decode import image_files, process_files
+from ctxdask.stages.image_files import image_files, process_files
 from ctxdask.stages.imaging import Sampling
 from ctxdask.stages.inventory import Collection
 from ctxdask.stages.models import StoredModel, model_attributes

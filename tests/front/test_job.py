@@ -20,6 +20,7 @@ from tests.workspace import JOB
         ({"train__detections": []}, r"under \[train\] too"),
         ({"apply__detections": []}, r"under \[apply\] too"),
         ({"rescore__detector": "yolo"}, "package.module:function"),
+        ({"train__complete": False}, "verdicts of no"),
         ({"labels": ["cars"]}, "no label 'cars'; did you mean 'car'"),
         ({"apply__images": "nowhere"}, "nowhere"),
         ({"train__truth": "nothing.csv"}, r"nothing\.csv"),

@@ -1,0 +1,131 @@
+"""The stages that apply fitted models to [apply]'s images, and their order."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.errors import InputError
+from ctxdask.core.fitted import Step
+from ctxdask.core.text import some
+from ctxdask.rescoring.overfit import seen_training_note
+from ctxdask.stages.evaluate import evaluation_stage, figures
+from ctxdask.stages.inventory import Collection
+from ctxdask.stages.models import StoredModel
+from ctxdask.stages.pack import gather, pack_stage
+from ctxdask.stages.plan import Plan
+from ctxdask.stages.rescore import load_rescorer, rescore_blocks
+from ctxdask.stages.runner import Runner, WholeStage
+from ctxdask.stages.search import detect_by_search, load_searcher, search_blocks
+from ctxdask.store.group import fingerprint
+
+_BLOCKS_COMPARED = 64
+
+
+def untrained_labels(runner: Runner, plan: Plan, collection: Collection) -> list[str]:
+    """The labels that have detections to keep, and that the model does not know."""
+    part = collection.part
+    counts: Counter[str] = Counter()
+    if part.split.detections is not None:
+        counts.update(
+            dict(zip(part.split.labels, np.bincount(part.split.detections.label).tolist(), strict=False))
+        )
+    for mark in collection.marks["detections"].values():
+        for label, count in mark.notes.get("labels", {}).items():
+            counts[part.rename.get(label, label)] += count
+    others = sorted((+counts).keys() - set(plan.labels))
+    if others and len(others) == len(+counts):
+        raise InputError(
+            f"The detector's labels ({some(others)}) match none of the job's ({some(plan.labels)}). "
+            f"Map them with `rename` under [{collection.name}]."
+        )
+    kept = [label for label in others if label in (plan.only_labels or others)]
+    if kept and collection.name == "apply":
+        runner.note(
+            f"{sum(counts[label] for label in kept):,} detections keep the detector's own order, "
+            f"because the training truth lacks their labels: {some(kept)}."
+        )
+    return kept
+
+
+@dataclass(frozen=True)
+class Applying:
+    runner: Runner
+    plan: Plan
+    collections: Mapping[str, Collection]
+    models: Mapping[str, StoredModel]
+
+    def run(self, metrics: dict[str, Any]) -> None:
+        """Make the result tables, and add their figures to `metrics`."""
+        plan, apply = self.plan, self.collections["apply"]
+        if apply.part.detector and apply.part.detector.is_search:
+            detect_by_search(self.runner, apply, [self.models["search"]], plan.search_settings, plan.seed)
+        evaluated = apply.part.split.truth is not None and apply.part.complete
+        packs: list[WholeStage] = []
+        evaluations: dict[str, WholeStage] = {}
+
+        def finish(
+            job: str, source: str, target: str, labels: Sequence[str], calibrated: bool, **how: Any
+        ) -> None:
+            attributes = {"model": self.models[job].identity, "calibrated": calibrated}
+            packs.append(pack_stage(apply, source, target, labels, attributes, **how))
+            if evaluated:
+                train, group = self.collections.get("train"), f"{target}_metrics"
+                evaluations[job] = evaluation_stage(plan, apply, train, source, group, labels, calibrated)
+
+        if plan.rescore is not None and "detections" in apply.marks:
+            labels = [*plan.labels, *untrained_labels(self.runner, plan, apply)]
+            rescore_blocks(self.runner, apply, self.models["rescore"], labels)
+            self._compare_with_training_detections()
+            rescorer = load_rescorer(self.models["rescore"])
+            finish("rescore", "scored", "rescored", labels, rescorer.calibrated, parts=rescorer.parts)
+        if plan.search is not None:
+            model, top = self.models["search"], None if plan.search.top == "all" else plan.search.top
+            # Evaluation scores every image's best boxes, so it can discard none.
+            counts = search_blocks(
+                self.runner, apply, model, plan.search, None if evaluated else top, self._judged()
+            )
+            metrics["search"]["work"] = counts
+            finish("search", "candidates", "found", plan.labels, load_searcher(model).calibrated, top=top)
+        marks = self.runner.run_whole("packing and evaluating", [*evaluations.values(), *packs])
+        for job, mark in zip(evaluations, marks, strict=False):
+            metrics[job] |= figures(mark)
+            if mark.notes["left_out"]:
+                self.runner.note(
+                    f"The metrics leave out {mark.notes['left_out']} images that are also in [train]."
+                )
+        metrics["tables"] = [pack.group for pack in packs]
+        self._store_source_ids()
+
+    def _compare_with_training_detections(self) -> None:
+        apply = self.collections["apply"]
+        blocks = list(apply.blocks.values())
+        blocks = blocks[:: -(-len(blocks) // _BLOCKS_COMPARED)]
+        detections = gather(blocks, "detections", self.plan.labels, apply.part.rename)
+        images = sum(len(block.live) for block in blocks)
+        if note := seen_training_note(self.models["rescore"].load(), detections, images):
+            self.runner.note(note)
+
+    def _judged(self) -> Boxes:
+        """The partial labels and verdicts that lie in [apply]'s images, sorted by their places there."""
+        train = self.collections.get("train")
+        truth = train.part.split.truth if train else None
+        if train is None or truth is None:
+            return Boxes.of()
+        partial = train.part.split.partial | (not train.part.complete)
+        truth = truth[partial[truth.image] | (truth.flag == Flag.REJECTED)]
+        places = train.places_of(self.collections["apply"]) if len(truth) else {}
+        image = np.array([places.get(place, -1) for place in truth.image.tolist()], np.int32)
+        judged = replace(truth, image=image)[image >= 0]
+        return judged[np.argsort(judged.image, kind="stable")]
+
+    def _store_source_ids(self) -> None:
+        """Kept in a done mark and not in the root, which every reader parses."""
+        apply = self.collections["apply"]
+        ids = apply.part.split.source_ids
+        write = Step("ids", partial(apply.store.group("source_ids").write, None, fingerprint(ids), [], ids))
+        self.runner.run_here(WholeStage(apply.store, "source_ids", fingerprint(ids), lambda: [write]))

@@ -1,0 +1,64 @@
+"""Reading image files on a worker, and handing them to its sandbox."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ctxdask.core.errors import ImageError
+from ctxdask.formats.images import MAX_FILE_BYTES
+from ctxdask.stages.inventory import Collection
+from ctxdask.stages.sandbox import Sandbox, Work
+from ctxdask.store.folder import Folder
+
+_FILES_AT_ONCE = 16
+
+
+class ImageFile(NamedTuple):
+    name: str
+    path: str
+    size: int
+
+
+def image_files(collection: Collection, places: Sequence[int]) -> list[ImageFile]:
+    images = collection.part.split.images
+    return [ImageFile(images.names[place], images.paths[place], int(images.sizes[place])) for place in places]
+
+
+def _read(folder: Folder, files: Sequence[ImageFile]) -> Iterator[bytes | ImageError]:
+    """A file's own fault fails its image. Any other error is the storage's, and fails the task."""
+    own_faults = (FileNotFoundError, PermissionError) if folder.is_local else FileNotFoundError
+    contents = iter(folder.try_read([file.path for file in files if file.size <= MAX_FILE_BYTES]))
+    for file in files:
+        if file.size > MAX_FILE_BYTES:
+            yield ImageError(f"its {file.size:,} bytes are over the limit of {MAX_FILE_BYTES:,}")
+        elif isinstance(content := next(contents), own_faults):
+            yield ImageError(f"it cannot be read: {content}")
+        elif isinstance(content, Exception):
+            raise content
+        else:
+            yield content
+
+
+def process_files(
+    sandbox: Sandbox, work: Work, folder: Folder, files: Sequence[ImageFile]
+) -> list[tuple[int, Any]]:
+    """For each file, a hash of its bytes, and the work's result or an ImageError."""
+    results: list[tuple[int, Any]] = []
+    if not files:
+        return results
+    with sandbox.session(work) as session:
+        for start in range(0, len(files), _FILES_AT_ONCE):
+            some = files[start : start + _FILES_AT_ONCE]
+            contents = list(_read(folder, some))
+            readable = [(f.name, c) for f, c in zip(some, contents, strict=True) if isinstance(c, bytes)]
+            outcomes = (
+                outcome
+                for first in range(0, len(readable), session.batch)
+                for outcome in session.process(readable[first : first + session.batch])
+            )
+            results += [(_digest(c), next(outcomes)) if isinstance(c, bytes) else (0, c) for c in contents]
+    return results
+
+
+def _digest(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)

@@ -1,0 +1,66 @@
+"""An image that one store of a job has decoded is copied into the other, and not decoded again."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ctxdask.stages.block import ImageBlock
+from ctxdask.stages.detector import Detections
+from ctxdask.stages.imaging import Seen
+from ctxdask.stages.inventory import Collection
+from ctxdask.stages.recipe import Recipe
+from ctxdask.store.tables import stored_layer
+
+
+@dataclass(frozen=True)
+class Loan:
+    """Images that the job's other store has already decoded."""
+
+    block: ImageBlock
+    slots: Mapping[int, int]  # there, by the slot here
+
+    def copy(self, groups: Sequence[str]) -> Iterator[tuple[int, tuple[int, Seen]]]:
+        stored = {group: self.block.read(group) for group in groups}
+        decoded, boxes = stored.pop("decoded"), stored.pop("detections", None)
+        for slot, there in self.slots.items():
+            detections = None
+            if boxes is not None:
+                rows = slice(boxes["offset"][there], boxes["offset"][there] + boxes["count"][there])
+                detections = Detections(
+                    boxes["box"][rows], boxes["score"][rows], boxes["label"][rows].tolist()
+                )
+            layers = {layer: stored_layer(columns, there) for layer, columns in stored.items()}
+            seen = Seen(decoded["width"][there], decoded["height"][there], layers, detections)
+            yield slot, (decoded["digest"][there], seen)
+
+
+class Lender:
+    """Finds a block's images in the other collection, wherever that has every group that is needed."""
+
+    def __init__(self, ours: Collection, other: Collection | None, recipe: Recipe) -> None:
+        self._other, self._recipe = other, recipe
+        self._places = ours.places_of(other) if other else {}
+        self._rows: dict[int, tuple[int, int]] = {}
+        if other and self._places:
+            self._marks = {group: other.store.group(group).marks() for group in recipe.versions}
+            self._rows = {int(b.positions[s]): (n, s) for n, b in other.blocks.items() for s in b.live}
+
+    def _has(self, block: ImageBlock, slot: int, groups: Sequence[str]) -> bool:
+        marks = [self._marks[group].get(block.number) for group in groups]
+        return all(
+            mark
+            and mark.key == self._recipe.key(group, block)
+            and str(slot) not in mark.notes.get("errors", ())
+            for group, mark in zip(groups, marks, strict=True)
+        )
+
+    def loans(self, block: ImageBlock, groups: Sequence[str]) -> list[Loan]:
+        if self._other is None:
+            return []
+        slots: dict[int, dict[int, int]] = defaultdict(dict)
+        for slot in block.live:
+            if (place := self._places.get(int(block.positions[slot]))) is not None:
+                number, there = self._rows[place]
+                if self._has(self._other.blocks[number], there, groups):
+                    slots[number][slot] = there
+        return [Loan(self._other.blocks[number], pairs) for number, pairs in slots.items()]
