@@ -26,7 +26,7 @@ def dense_sift(rgb: np.ndarray, cells: int) -> np.ndarray:
 
 def gradient_histograms(grey: np.ndarray, cell_pixels: int) -> np.ndarray:
     """(h, w, 128): gradient strength in 4 x 4 places and 8 directions, shared linearly between bins."""
-    strength, angle = cv2.cartToPolar(*(cv2.Sobel(grey, -1, dx, 1 - dx, ksize=1) for dx in (1, 0)))
+    strength, angle = cv2.cartToPolar(cv2.Sobel(grey, -1, 1, 0, ksize=1), cv2.Sobel(grey, -1, 0, 1, ksize=1))
     position = angle.ravel() * np.float32(ORIENTATIONS / (2 * np.pi))
     lower = position.astype(np.int32)
     upper_part = strength.ravel() * (position - lower.astype(np.float32))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ctxdask.core.boxes import Boxes
 from ctxdask.core.scene import TrainingSet
 from ctxdask.localize.blur import blurred
 from ctxdask.localize.channels import scale_of
@@ -17,10 +18,9 @@ _IMAGES = 120
 
 def gather_donors(training: TrainingSet, anything: Evidence | None, *labels: Evidence | None) -> np.ndarray:
     """(folds, donors, features): the weights for "inside" of all labels as one, and of the commonest."""
-    counts = np.bincount(
-        [label for example in training.examples for label in example.truth.label], minlength=len(labels)
-    )
-    donors = [anything, *(labels[label] for label in np.argsort(-counts, kind="stable")[:MOST_DONORS])]
+    counts = np.bincount(Boxes.join([each.truth for each in training.examples]).label, minlength=len(labels))
+    commonest = np.argsort(-counts[: len(labels)], kind="stable")[:MOST_DONORS]
+    donors = [anything, *(labels[label] for label in commonest)]
     weights = [donor.cell[:, 0, :-1] for donor in donors if donor is not None]
     return np.stack(weights, axis=1) if weights else np.empty(0)
 

@@ -1,7 +1,6 @@
 """Blaschko and Lampert's training: an SVM on box, ring and global kernels, against random negatives."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ NEGATIVES_PER_POSITIVE = 5
 NEGATIVES_BESIDE = 4  # of those, from the positive's own image
 NEGATIVE_OVERLAP = 0.3
 PENALTY = 1.0
-NORM = 1.0
+Sample = tuple[View, np.ndarray, np.ndarray]  # an image, boxes of whole cells, and which are positive
 _FIXED_WEIGHTS = {"learned": None, "fixed": (1 / 3, 1 / 3, 1 / 3), "none": (1.0, 0.0, 0.0)}
 
 
@@ -46,7 +45,7 @@ def train_label(plan: Plan, label: int, training: TrainingSet) -> LabelModel | N
         ring = _pooled(samples, theta, description) - inside
         kernels[1] = ring @ ring.T
         variances = np.array([variance(kernel) for kernel in kernels])
-        svm = MultipleKernelSVM(PENALTY, NORM, _FIXED_WEIGHTS[settings.weights])
+        svm = MultipleKernelSVM(PENALTY, weights=_FIXED_WEIGHTS[settings.weights])
         svm.fit(kernels / variances[:, None, None], positive)
         fits.append((svm, theta, np.stack([svm.dual_coef_ @ inside, svm.dual_coef_ @ ring]), variances))
     svm, theta, cell_weights, variances = min(fits, key=lambda fit: fit[0].objective_)
@@ -63,8 +62,7 @@ def train_label(plan: Plan, label: int, training: TrainingSet) -> LabelModel | N
     return LabelModel(theta, arrays, {"weights": dict(zip(KERNELS, svm.weights_.tolist(), strict=True))})
 
 
-def _draw(views: list[View], rng: np.random.Generator) -> list[tuple[View, np.ndarray, np.ndarray]]:
-    """Per image used: its view, boxes of whole cells, and which of them are positive."""
+def _draw(views: list[View], rng: np.random.Generator) -> list[Sample]:
     samples, positives, wanted = [], 0, 0
     for view in views:
         counted = snapped(view.counted[: MOST_POSITIVES - positives], view.shape)
@@ -92,7 +90,7 @@ def _negatives(view: View, count: int, rng: np.random.Generator) -> np.ndarray:
     return boxes[overlap < NEGATIVE_OVERLAP][:count]
 
 
-def _pooled(samples: list[Any], theta: float, description: Description) -> np.ndarray:
+def _pooled(samples: list[Sample], theta: float, description: Description) -> np.ndarray:
     """Unnormalised sums over each box together with its ring."""
     sums = []
     for view, boxes, _ in samples:

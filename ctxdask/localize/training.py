@@ -14,7 +14,7 @@ from ctxdask.localize.scoring import LabelModel, Plan
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
 
-VERSION = 2
+VERSION = 3
 
 
 def training_steps(settings: SearchSettings, rule: EvaluateSettings, labels: Sequence[str]) -> list[Step]:

@@ -86,6 +86,7 @@ class TestThinTruth:
         too_small = train(KNOWN[:9], rule=RULE.model_copy(update={"min_height": 100}), **settings)
         assert not len(finds(train(flagged, **settings)))
         assert not len(finds(too_small))
+        assert not len(finds(train([only(each, slice(0)) for each in KNOWN[:3]], **settings)))
 
     def test_degenerate_images_and_boxes_give_a_result(self, settings):
         boxes = Boxes.of(
