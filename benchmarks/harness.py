@@ -2,8 +2,9 @@
 
 import argparse
 import contextlib
+import time
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,17 @@ class Bench:
 def on_cluster(arguments: argparse.Namespace) -> Iterator[Bench]:
     with local_client(arguments.workers) as client:
         yield Bench(arguments.data, arguments.work, client)
+
+
+def seconds_each(function: Callable, items: Sequence) -> float:
+    """The processor time per item, in the best of three passes."""
+    passes = []
+    for _ in range(3):
+        start = time.process_time()
+        for item in items:
+            function(item)
+        passes.append(time.process_time() - start)
+    return min(passes) / len(items)
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

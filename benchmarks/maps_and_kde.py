@@ -7,12 +7,12 @@ DATA/voc2007/JPEGImages holds the images.
 
 import argparse
 import time
-from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
+from harness import seconds_each
 from statsmodels.nonparametric.kernel_density import KDEMultivariate
 from threadpoolctl import threadpool_limits
 
@@ -24,17 +24,6 @@ from ctxdask.rescoring.settings import RescoreSettings
 IMAGES = 300
 POINTS = 100_000
 PEER_SAMPLE = 2000
-
-
-def seconds_each(function: Callable, items: Sequence) -> float:
-    """The best of three passes."""
-    passes = []
-    for _ in range(3):
-        start = time.process_time()
-        for item in items:
-            function(item)
-        passes.append(time.process_time() - start)
-    return min(passes) / len(items)
 
 
 def time_maps(data: Path) -> None:

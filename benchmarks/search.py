@@ -67,7 +67,7 @@ def few_labels(bench: Bench) -> None:
 
     def search(truth_files: list[Any]) -> pd.DataFrame:
         job = bench.job(
-            "voc2007-search", output="voc2007-few", search__features="dinov2", search__top="all",
+            "voc2007-search", search__features="dinov2", search__top="all",
             apply__truth=[], train__truth=truth_files, train__list=None, train__complete=False,
         )  # fmt: skip
         ctxdask.run(job, bench.client)

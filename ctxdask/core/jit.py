@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,3 +26,11 @@ def kernel(function: Function) -> Function:
 def fast_kernel(function: Function) -> Function:
     """Compile with reordered arithmetic, so that sums vectorise. Inputs must be finite."""
     return _compile(function, fastmath=True)
+
+
+def inlined(function: Function) -> Function:
+    """Compile into each calling kernel, with no entry point of its own. From Python it is plain Python.
+
+    It cannot allocate, and so passes arrays on without counting references.
+    """
+    return cast(Function, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))

@@ -21,7 +21,7 @@ def _network(model: str) -> Any:
         import torch
         import transformers
     except ImportError as error:
-        raise InputError('features = "dinov2" needs the deep extra: pip install "ctxdask[deep]"') from error
+        raise InputError('features = "dinov2" needs ctxdask[deep]: pip install ".[deep]"') from error
     transformers.logging.disable_progress_bar()
     try:
         network = transformers.AutoModel.from_pretrained(model, use_safetensors=True, trust_remote_code=False)

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ctxdask.core.errors import InputError
-from ctxdask.core.jit import kernel
-from ctxdask.localize.inlined import inlined
+from ctxdask.core.jit import inlined, kernel
 from ctxdask.localize.lanes import (
     LANES,
     SHORT_LANES,

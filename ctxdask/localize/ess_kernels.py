@@ -4,9 +4,8 @@ import heapq
 
 import numpy as np
 
-from ctxdask.core.jit import kernel
+from ctxdask.core.jit import inlined, kernel
 from ctxdask.localize.box_sums import ORIGIN, ring_reach
-from ctxdask.localize.inlined import inlined
 from ctxdask.localize.lanes import LANES, load, store
 from ctxdask.localize.limits import LOWEST, NOTHING, Box, leaves, pack, too_close, unpack
 

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ctxdask.core.jit import kernel
+from ctxdask.core.jit import inlined, kernel
 from ctxdask.localize.box_sums import ORIGIN, integrate, summed_score
-from ctxdask.localize.inlined import inlined
 from ctxdask.localize.lanes import LANES, load, reaching, spread, store
 from ctxdask.localize.limits import Best, Box, nothing_above, pack, unpack
 

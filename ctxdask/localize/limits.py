@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.core.errors import InputError
-from ctxdask.localize.inlined import inlined
+from ctxdask.core.jit import inlined
 
 Box = tuple[int, int, int, int]
 Best = tuple[float, int]  # a score and a packed box

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ctxdask.core.jit import inlined
 from ctxdask.localize.box_sums import ORIGIN, ring_reach
-from ctxdask.localize.inlined import inlined
 from ctxdask.localize.lanes import LANES, SHORT_LANES, largest, load, pick, reaching, spread
 from ctxdask.localize.limits import Best, pack, too_close
 from ctxdask.localize.sweep_bounds import (

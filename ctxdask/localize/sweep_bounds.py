@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ctxdask.core.jit import kernel
+from ctxdask.core.jit import inlined, kernel
 from ctxdask.localize.box_sums import ORIGIN, ring_reach
-from ctxdask.localize.inlined import inlined
 from ctxdask.localize.lanes import SHORT_LANES, largest, load, spread, store
 from ctxdask.localize.limits import leaves
 

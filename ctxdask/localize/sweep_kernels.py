@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from ctxdask.core.jit import kernel
+from ctxdask.core.jit import inlined, kernel
 from ctxdask.localize.box_sums import ORIGIN
-from ctxdask.localize.inlined import inlined
 from ctxdask.localize.lanes import SHORT_LANES
 from ctxdask.localize.limits import Best, leaves, nothing_above, too_close
 from ctxdask.localize.sweep_blocks import Avoiding, Scoring, hopeless, sweep_gap

@@ -53,11 +53,10 @@ def test_the_results_page(demo, monkeypatch):
     assert names["prior"].shape == (6, 60, 80)
 
 
-def test_the_deep_detector_of_the_walkthrough(demo, monkeypatch):
-    pytest.importorskip("timm")
-    monkeypatch.chdir(demo[0])
+def test_the_detector_of_the_walkthrough(clean, monkeypatch):
+    monkeypatch.chdir(clean.folder)
     names = {}
-    exec("\n".join(examples("docs/walkthrough.md", "python")[:2]), names)
+    exec("\n".join(examples("docs/walkthrough.md", "python")), names)
     rgb = simulate("street").rgb
     boxes, scores, labels = names["detect_in_context"](rgb)
     assert len(boxes) == len(scores) == len(labels) > 0

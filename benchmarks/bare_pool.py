@@ -1,0 +1,104 @@
+"""A job's own functions in a bare process pool that stores nothing: the floor for a whole job's time."""
+
+import multiprocessing
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.fitted import Fitted, Step
+from ctxdask.core.scene import Example, Scene, TrainingSet
+from ctxdask.core.seeds import shuffled
+from ctxdask.features import index
+from ctxdask.formats.split import Split
+from ctxdask.localize import training as search_training
+from ctxdask.localize.model import Searcher
+from ctxdask.rescoring import training as rescore_training
+from ctxdask.rescoring.every_box import rescore_every_box
+from ctxdask.rescoring.model import Rescorer
+from ctxdask.stages.imaging import Imaging, Sampling
+from ctxdask.stages.plan import Plan
+from ctxdask.store.tables import boxes_of_image
+
+BATCH = 32
+shared: dict[str, Any] = {}  # forked processes inherit it, so nothing large is sent to them
+
+
+def _pool(workers: int) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
+
+
+def _work_on(split: str, places: list[int]) -> Any:
+    images: Split = shared[split]
+    paths = [Path(str(images.folder), images.images.paths[place]) for place in places]
+    return shared["work"]([(path.stem, path.read_bytes()) for path in paths])
+
+
+def _over_images(workers: int, work: Any, split: str, places: list[int]) -> list[Any]:
+    shared["work"] = work
+    batches = [places[start : start + BATCH] for start in range(0, len(places), BATCH)]
+    with _pool(workers) as pool:
+        return [result for batch in pool.map(partial(_work_on, split), batches) for result in batch]
+
+
+def _step(step: Step, *upstream: Any) -> Any:
+    return step.run(shared["training"], *upstream)
+
+
+def _train(workers: int, plans: list[list[Step]]) -> list[Fitted]:
+    waiting = [(job, step) for job, steps in enumerate(plans) for step in steps]
+    running: dict[Future, tuple[int, str]] = {}
+    results: dict[tuple[int, str], Any] = {}
+    with _pool(workers) as pool:
+        while waiting or running:
+            for job, step in [(j, s) for j, s in waiting if all((j, need) in results for need in s.needs)]:
+                waiting.remove((job, step))
+                running[pool.submit(_step, step, *(results[job, need] for need in step.needs))] = (
+                    job,
+                    step.key,
+                )
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                results[running.pop(future)] = future.result()
+    return [results[job, steps[-1].key] for job, steps in enumerate(plans)]
+
+
+def _apply(start: int) -> tuple[list[np.ndarray], Boxes]:
+    scenes = shared["scenes"][start : start + BATCH]
+    detections = (boxes_of_image(shared["apply"].detections, start + n) for n in range(len(scenes)))
+    scores = [
+        rescore_every_box(shared["rescorer"], *pair)[0] for pair in zip(scenes, detections, strict=True)
+    ]
+    return scores, shared["searcher"].search(scenes, per_image=shared["per_image"])[0]
+
+
+def run_bare(plan: Plan, cells: int, workers: int) -> np.ndarray:
+    """Do both jobs, and return the rescored scores, best first."""
+    assert plan.rescore is not None
+    assert plan.search is not None
+    shared.update({name: part.split for name, part in plan.parts.items()}, per_image=plan.search.per_image)
+    train = shared["train"]
+    spec = index.IndexSpec("sift", cells, plan.search.words)
+    sampled = sorted(shuffled(train.images.names, plan.seed, "vocabulary")[: index.SAMPLE_IMAGES["sift"]])
+    samples = np.concatenate(_over_images(workers, Sampling(spec, plan.seed), "train", sampled))
+    imaging = Imaging(plan.rescore.layers, (index.fit_vocabulary(spec, samples, plan.seed),))
+    scenes = {}
+    for name in plan.parts:
+        names = shared[name].images.names
+        seen = _over_images(workers, imaging, name, list(range(len(names))))
+        scenes[name] = [Scene(n, s.width, s.height, s.layers) for n, s in zip(names, seen, strict=True)]
+    examples = (
+        Example(scene, boxes_of_image(train.truth, place), boxes_of_image(train.detections, place))
+        for place, scene in enumerate(scenes["train"])
+    )
+    shared["training"] = TrainingSet(tuple(examples), plan.labels, plan.seed)
+    trainings = ((rescore_training, plan.rescore), (search_training, plan.search))
+    fitted = _train(
+        workers, [module.training_steps(own, plan.rule, plan.labels) for module, own in trainings]
+    )
+    shared.update(scenes=scenes["apply"], rescorer=Rescorer(fitted[0]), searcher=Searcher(fitted[1]))
+    with _pool(workers) as pool:
+        results = list(pool.map(_apply, range(0, len(scenes["apply"]), BATCH)))
+    return np.sort(np.concatenate([scores for batch, _ in results for scores in batch]))[::-1]

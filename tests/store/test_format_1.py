@@ -1,0 +1,35 @@
+"""What users stored in format 1 must open, whole, in every later release.
+
+The archive holds a job on generated scenes, as release 0.1.0 left it. Never make it again.
+"""
+
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ctxdask
+from ctxdask.formats.images import decode_image
+
+
+@pytest.fixture
+def old(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "fixtures/format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_its_stores_open(old):
+    tree = ctxdask.open(old / "out").load()
+    assert tree["apply/images"]["name"].values.tolist() == [["a0", "a1", "a2"]]
+    assert ctxdask.table(old / "out", "found")["label"].nunique() == 3
+
+
+def test_its_model_gives_its_results(old):
+    model, rgb = ctxdask.load_model(old / "out"), decode_image((old / "images/a0.jpg").read_bytes())
+    rows = ctxdask.table(old / "out", "rescored", image="a0")
+    scores = model.rescore(rgb, rows[["x0", "y0", "x1", "y1"]], rows.detector_score, rows.label)
+    np.testing.assert_allclose(scores, rows.score, atol=0.05)  # processors round differently
+    best = ctxdask.table(old / "out", "found", image="a0", top=1).score.item()
+    assert model.search(rgb).scores[0] == pytest.approx(best, abs=0.05)
