@@ -16,6 +16,7 @@ import distributed.system
 import ctxdask
 from ctxdask.core.errors import CtxdaskError
 from ctxdask.stages.progress import say
+from ctxdask.stages.sandbox import KEEP_FREED_MEMORY, ONE_THREAD
 from ctxdask.store.folder import Folder
 
 _WORKER_BYTES = 2 << 30
@@ -38,13 +39,14 @@ def _main_script_hidden() -> Iterator[None]:
 def local_client(workers: int | None = None) -> Iterator[distributed.Client]:
     """A cluster on loopback, with one single-threaded worker per core that has memory to work in."""
     fitting = min(dask.system.CPU_COUNT, max(1, distributed.system.MEMORY_LIMIT // _WORKER_BYTES))
-    quiet = {
+    settings = {
+        "distributed.nanny.pre-spawn-environ": ONE_THREAD | KEEP_FREED_MEMORY,
         "distributed.worker.profile.enabled": False,
         "distributed.admin.large-graph-warning-threshold": "1GB",
     }
     with (
         _main_script_hidden(),
-        dask.config.set(quiet),
+        dask.config.set(settings),
         distributed.LocalCluster(
             n_workers=workers or fitting,
             threads_per_worker=1,

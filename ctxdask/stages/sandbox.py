@@ -20,6 +20,8 @@ from ctxdask.core.errors import ImageError, InputError
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
 )
+# Dask has glibc hand back freed memory at once, so every temporary array would be faulted in page by page.
+KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 _PREPARE_SECONDS = 1800  # a network may have to be downloaded
 
 File = tuple[str, bytes]  # an image's name and content
@@ -41,7 +43,7 @@ class _Child:
             [sys.executable, "-P", "-m", "ctxdask.stages.sandbox_child"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **ONE_THREAD, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**os.environ, **ONE_THREAD, **KEEP_FREED_MEMORY, "PYTHONPATH": os.pathsep.join(sys.path)},
         )
 
     @property
