@@ -136,6 +136,8 @@ def test_a_rerun_after_a_kill_redoes_only_unfinished_blocks(clean, fresh, proces
 
 
 def test_ctrl_c_leaves_no_process_and_says_how_to_resume(clean, fresh, processes):
+    # A shell starts background commands with Ctrl-C ignored, and the job would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     job = processes.start(*COMMAND, "run", fresh.folder / "job.toml", "--workers", 2)
     wait_for(reached(fresh, "train/words"))
     everyone = family(job)
