@@ -8,6 +8,7 @@ import pandas as pd
 
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.text import did_you_mean
+from ctxdask.formats.images import stem
 from ctxdask.front.locations import Location, locate
 from ctxdask.store.folder import Folder
 from ctxdask.store.output import Output
@@ -58,7 +59,7 @@ def frames(
     if top is not None and top < 0:
         raise InputError(f"top must not be negative, and is {top}.")
     # An image is asked for by its name or its file's. One without boxes is not in the table.
-    found = [_places(rows, name) or _places(rows, name.rpartition(".")[0]) or [-1] for name in images]
+    found = [_places(rows, name) or _places(rows, stem(name)) or [-1] for name in images]
     batches = rows.rows([rows.labels.index(name) for name in labels], [p[0] for p in found], min_score, top)
     return (pd.DataFrame(columns) for columns in batches)
 

@@ -41,6 +41,7 @@ def test_a_plain_script_needs_no_main_guard(clean, finished):
         (["--label", "car", "--top", 3], "label == 'car'", 3),
         (["--image", "a04", "--image", "a06.jpg"], "image in ['a04', 'a06']", None),
         (["--min-score", 0.5, "--label", "person"], "score >= 0.5 and label == 'person'", None),
+        (["--image", "a04.left"], "image == 'a04.left'", None),
         (["--min-score", 2], "score >= 2", None),
     ],
 )
