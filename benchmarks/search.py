@@ -8,14 +8,13 @@ import pandas as pd
 from harness import Bench, on_cluster, parse_arguments, print_table
 
 import ctxdask
-from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.boxes import CORNERS, Boxes, Flag
 from ctxdask.formats.split import Split
 from ctxdask.front.planning import make_plan
 from ctxdask.metrics.evaluation import evaluate
 from ctxdask.metrics.matching import match
 from ctxdask.metrics.settings import EvaluateSettings
 
-CORNERS = ["x0", "y0", "x1", "y1"]
 VOC07 = EvaluateSettings(protocol="voc07")
 SEED_BOXES, VERDICTS = 10, 30
 

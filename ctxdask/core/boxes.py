@@ -8,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+CORNERS = ["x0", "y0", "x1", "y1"]
+
 
 class Flag(IntEnum):
     """How a truth box counts."""

@@ -8,12 +8,10 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.boxes import CORNERS, Boxes, Flag
 from ctxdask.core.errors import InputError
 from ctxdask.formats.files import Place
 from ctxdask.formats.source import Source, encode, gather, sound_boxes, yes_or_no
-
-CORNERS = ["x0", "y0", "x1", "y1"]
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _SURE_DECIMAL_MARK = re.compile(r"(?<=\b0)[.,]|(?<=\d\d)[.,]|[.,](?!\d{3}\b)")

@@ -12,8 +12,9 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
+from ctxdask.core.boxes import CORNERS
 from ctxdask.core.errors import InputError
-from ctxdask.formats.csv_table import CORNERS, as_text
+from ctxdask.formats.csv_table import as_text
 from ctxdask.formats.files import Place
 from ctxdask.formats.voc import to_voc
 from ctxdask.formats.yolo import CLASSES_FILE, holds_boxes

@@ -73,10 +73,6 @@ def query(arguments: Namespace) -> None:
     from ctxdask.formats.export import write_boxes
     from ctxdask.front.results import frames, output_at, ranked_table
 
-    if arguments.to and arguments.format not in ("voc", "yolo"):
-        raise InputError(
-            "--to is for voc and yolo, which are folders of files. Redirect other formats with >."
-        )
     output = output_at(arguments.output)
     rows = ranked_table(output, arguments.table)
     batches = frames(rows, arguments.label, arguments.image, arguments.min_score, arguments.top)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from ctxdask.core.boxes import CORNERS
 from ctxdask.core.errors import InputError
 from ctxdask.simulate import LABELS, simulate
 
@@ -33,7 +34,6 @@ top = 20
 [evaluate]
 protocol = "voc12"
 """
-_CORNERS = ["x0", "y0", "x1", "y1"]
 
 
 def write_scenes(
@@ -46,8 +46,8 @@ def write_scenes(
         (folder / "detections.csv").open("w", newline="") as detections_file,
     ):
         truth, detections = csv.writer(truth_file), csv.writer(detections_file)
-        truth.writerow(["image", "label", *_CORNERS])
-        detections.writerow(["image", "label", "score", *_CORNERS])
+        truth.writerow(["image", "label", *CORNERS])
+        detections.writerow(["image", "label", "score", *CORNERS])
         for name in names:
             scene = simulate(name, seed, size)
             if not (path := folder / "images" / f"{name}.jpg").exists():

@@ -35,10 +35,9 @@ def _label_counts(plan: Plan) -> Iterator[str]:
 
 def _cost(plan: Plan, due: dict[str, int | None], more: bool) -> tuple[float, float]:
     """Seconds of one core, and the whole output's bytes."""
-    jobs = {job: section for job in ("rescore", "search") if (section := getattr(plan, job)) is not None}
-    work = {section.features for section in jobs.values()} - {None} | (
-        {"maps"} if "rescore" in jobs else set()
-    )
+    jobs = plan.jobs
+    work: set[str] = {section.features for section in jobs.values() if section.features}
+    work |= {"maps"} if "rescore" in jobs else set()
     work |= {"detector" for part in plan.parts.values() if part.detector}
     decoding, image_bytes = np.sum([_DECODING[kind] for kind in work], axis=0)
     images = {name: len(part.split.images) for name, part in plan.parts.items()}

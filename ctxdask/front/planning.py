@@ -74,10 +74,11 @@ def _model_labels(job: Job, models: dict[str, StoredModel]) -> tuple[str, ...]:
 
 def _part(job: Job, data: Data, split: Split, labels: tuple[str, ...]) -> Part:
     name = job.rescore.detector if job.rescore and not data.detections else None
-    split.with_labels(labels)  # refuses detections of which none has a trained label
     others = [
         label for label in split.labels if label not in labels and label in (job.labels or split.labels)
     ]
+    if others:
+        split.with_labels(labels)  # refuses detections of which none has a trained label
     split = split.with_labels([*labels, *others])
     if name is None:
         return Part(split, data.complete, None, {})
@@ -144,9 +145,7 @@ def worker_needs(plan: Plan) -> Needs:
         models = finished_models(plan.model)
         deep = any("dinov2" in models[job].about["vocabularies"] for job in plan.needed_models)
     else:
-        deep = any(
-            section is not None and section.features == "dinov2" for section in (plan.rescore, plan.search)
-        )
+        deep = any(section.features == "dinov2" for section in plan.jobs.values())
     objects = [(Folder(str(part.split.folder)), part.split.images.paths[0]) for part in plan.parts.values()]
     extras = {"torch": "deep", "transformers": "deep"} if deep else {}
     return Needs(extras, [*objects, (plan.output.folder, ".ctxdask")])

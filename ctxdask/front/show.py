@@ -7,8 +7,8 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 from ctxdask.context.sampling import sample_points
+from ctxdask.core.boxes import CORNERS
 from ctxdask.core.errors import InputError
-from ctxdask.formats.csv_table import CORNERS
 from ctxdask.formats.images import stem
 from ctxdask.front.model import Model
 from ctxdask.front.report.drawing import GREEN, Picture, font
@@ -55,7 +55,7 @@ def _maps(rgb: np.ndarray) -> list[Panel]:
 
 def _priors(model: Model, rgb: np.ndarray, label: str, proportion: float) -> list[Panel]:
     priors = model.prior(rgb, label)
-    heights = model.rescorer.prior_heights(model.labels.index(label), model.scene(rgb))
+    heights = model.rescorer.prior_heights(model.labels.index(label)) * np.hypot(*rgb.shape[1::-1])
     panels = []
     for prior, height in zip(priors, heights, strict=True):
         cell = np.array(np.unravel_index(prior.argmax(), prior.shape))

@@ -53,7 +53,7 @@ class _Pipeline:
         for name, collection in self.collections.items():
             metrics["images"][name] = len(collection.part.split.images.names)
             metrics["failed"][name] = sum(len(block.errors) for block in collection.blocks.values())
-        for job in self._jobs():
+        for job in self.plan.jobs:
             info = self.models[job].load().info
             metrics[job] = {"model": self.models[job].identity, "training": info.get("report") or {}}
             for note in info.get("notes", ()):
@@ -61,9 +61,6 @@ class _Pipeline:
         if "apply" in self.collections:
             Applying(self.runner, self.plan, self.collections, self.models).run(metrics)
         return metrics
-
-    def _jobs(self) -> list[str]:
-        return [job for job in ("rescore", "search") if getattr(self.plan, job) is not None]
 
     def _copy_model(self) -> None:
         """The output keeps the model that made it."""

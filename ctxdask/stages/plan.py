@@ -37,6 +37,11 @@ class Plan:
     image_timeout: float
 
     @property
+    def jobs(self) -> dict[str, RescoreSettings | SearchSettings]:
+        """The sections that were asked for, by name."""
+        return {job: section for job in ("rescore", "search") if (section := getattr(self, job)) is not None}
+
+    @property
     def search_settings(self) -> SearchSettings:
         """The search's settings, which also serve it as a detector, and set the feature grid."""
         return self.search or SearchSettings()

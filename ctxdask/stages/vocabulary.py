@@ -1,8 +1,8 @@
 """The SIFT codebook and the PCA of deep features. They stay as first fitted until their settings change."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -59,13 +59,13 @@ def fit_vocabulary(
     settings = plan.search_settings
     # The search's grid is the one grid, unless it is made of other features than these.
     cells = settings.cells if settings.features == features else None
-    own = {"words": settings.words} if features == "sift" else {"network": settings.network}
+    own: dict[str, Any] = {"words": settings.words} if features == "sift" else {"network": settings.network}
     key = fingerprint(index.VERSION, features, cells, own, plan.seed)
     store = plan.output.store("model")
 
     def graph() -> list[Step]:
         chosen = cells or _suitable_cells(features, collections[0], plan.seed)
-        spec = index.IndexSpec(**{**asdict(index.IndexSpec()), "features": features, "cells": chosen, **own})
+        spec = index.IndexSpec(features, chosen, **own)
         steps: list[Step] = []
         wanted = index.SAMPLE_IMAGES[features]
         for collection in collections:

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ctxdask.core.boxes import CORNERS
 from ctxdask.store.arrays import TABLE_CHUNK_ROWS
 from ctxdask.store.root import Store
-
-_CORNERS = ("x0", "y0", "x1", "y1")
 
 
 class RankedTable:
@@ -84,7 +83,7 @@ class RankedTable:
             "image": images.pop("image_name"),
             "label": np.array(self.labels, object)[columns["label"]],
             "score": columns["score"],
-            **dict(zip(_CORNERS, columns["box"].T, strict=True)),
+            **dict(zip(CORNERS, columns["box"].T, strict=True)),
         }
         failed = images.pop("image_failed")
         if self.parts:

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ctxdask.core.boxes import Boxes
+from ctxdask.core.boxes import CORNERS, Boxes
 from ctxdask.core.errors import ImageError
-from ctxdask.formats.csv_table import CORNERS
 from ctxdask.front.model import Model
 from ctxdask.front.report.drawing import CYAN, GREEN, Picture, around
 from ctxdask.front.report.sources import ImageSource
