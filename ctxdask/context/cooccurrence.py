@@ -1,10 +1,11 @@
 """Where objects lie relative to one another."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
+from ctxdask.core.jit import inlined, kernel
 from ctxdask.fusion.kde import silverman
 
 ROWS, COLUMNS = 129, 33  # the densities' grid, over offsets from -1 to 1 image heights and widths
@@ -39,29 +40,57 @@ class Cooccurrence:
             self.density_[self.pairs_[:, 1] == label] /= self.density_[self.pairs_[:, 1] == label].max()
         return self
 
-    def votes(self, offsets: np.ndarray, voters: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """The (n, m) votes for n boxes of `labels` by m of the labels `voters`, at (n, m, 2) offsets."""
-        if not len(self.pairs_):
-            return np.zeros(offsets.shape[:2], np.float32)
-        present, position = np.unique(labels, return_inverse=True)
-        known, wanted = _codes(*self.pairs_.T), _codes(voters, present[:, None])
-        pair = np.searchsorted(known, wanted).clip(max=len(known) - 1)
-        return self.density_[pair[position], *self._cells(offsets)] * (known[pair] == wanted)[position]
-
-    def _cells(self, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
-        last = ROWS - 1, COLUMNS - 1 if self.dimensions == 2 else 0
-        return tuple(
-            ((offsets[..., axis].clip(-1, 1) + 1) * (end / 2) + 0.5).astype(np.intp)
-            for axis, end in zip((1, 0), last, strict=True)
-        )
+    def votes(self, places: np.ndarray, labels: np.ndarray, voters: int) -> np.ndarray:
+        """The (n, voters) votes for n boxes by the first of them, from their (n, 2) centres. None votes for
+        itself."""
+        known = _codes(self.pairs_[:, 0], self.pairs_[:, 1])
+        return _votes(self.density_, known, places.astype(np.float32), labels, labels.argsort(), voters)
 
     def _smoothed_counts(self, offsets: np.ndarray) -> np.ndarray:
         counts = np.zeros(self.density_.shape[1:], np.float32)
-        np.add.at(counts, self._cells(offsets), 1)
+        _count(counts, np.ascontiguousarray(offsets))
         # A few offsets say little about their spread, so their kernels stay wide.
         widths = np.maximum(silverman(offsets[:, ::-1][:, : self.dimensions]), 0.3 / len(offsets))
         return gaussian_filter(counts, widths * (np.array(counts.shape) - 1) / 2, mode="constant", truncate=3)
 
 
-def _codes(voters: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return voters.astype(np.int64) << 32 | labels
+@inlined
+def _codes(voters: Any, labels: Any) -> Any:
+    return np.int64(voters) << 32 | labels
+
+
+@inlined
+def _cell(offset: float, cells: int) -> int:
+    return int((min(max(-1.0, offset), 1.0) + 1) * ((cells - 1) / 2) + 0.5)
+
+
+@kernel
+def _count(counts: np.ndarray, offsets: np.ndarray) -> None:
+    for x, y in offsets:
+        counts[_cell(y, counts.shape[0]), _cell(x, counts.shape[1])] += 1
+
+
+@kernel
+def _votes(
+    density: np.ndarray,
+    known: np.ndarray,
+    places: np.ndarray,
+    labels: np.ndarray,
+    order: np.ndarray,
+    voters: int,
+) -> np.ndarray:
+    votes, pairs = np.zeros((len(places), voters), np.float32), np.empty(voters, np.int64)
+    last = -1
+    for box in order:  # so that each label looks up its pairs once
+        if labels[box] != last:
+            last = labels[box]
+            for voter in range(voters):
+                wanted = _codes(labels[voter], last)
+                pair = np.searchsorted(known, wanted)
+                pairs[voter] = pair if pair < len(known) and known[pair] == wanted else -1
+        for voter in range(voters):
+            if pairs[voter] >= 0 and voter != box:
+                row = _cell(places[box, 1] - places[voter, 1], density.shape[1])
+                column = _cell(places[box, 0] - places[voter, 0], density.shape[2])
+                votes[box, voter] = density[pairs[voter], row, column]
+    return votes

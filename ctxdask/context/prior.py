@@ -9,7 +9,7 @@ SCALES = np.array([4, 2, 1.5, 1, 0.5, 0.25])
 
 def to_unit(standardised: np.ndarray) -> np.ndarray:
     """The paper's robust mapping to [0, 1]: ``(clip(z / 3, -1, 1) + 1) / 2``."""
-    return (np.clip(standardised / 3, -1, 1) + 1) / 2
+    return np.minimum(np.maximum(standardised / 6 + 0.5, 0), 1)
 
 
 class ContextSVM:
@@ -50,7 +50,6 @@ class ContextSVM:
         return to_unit(self.decision_function(vectors))
 
 
-def interpolate_scales(priors: np.ndarray, scale: float) -> np.ndarray:
-    """The (h, w) prior between two of the (6, h, w) at `SCALES`. At 2.5 it is ``0.25 p(4) + 0.75 p(2)``."""
-    shares = [np.interp(scale, SCALES[::-1], one_hot[::-1]) for one_hot in np.eye(len(SCALES))]
-    return np.tensordot(np.array(shares, priors.dtype), priors, 1)
+def scale_shares(scale: float) -> np.ndarray:
+    """The share of each of `SCALES` in the prior between two. At 2.5 it is ``0.25 p(4) + 0.75 p(2)``."""
+    return np.array([np.interp(scale, SCALES[::-1], one_hot[::-1]) for one_hot in np.eye(len(SCALES))])

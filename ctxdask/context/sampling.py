@@ -3,11 +3,13 @@
 import cv2
 import numpy as np
 
+from ctxdask.core.jit import kernel
+
 RADII = np.array([0.03, 0.05, 0.10, 0.15, 0.20])
 ORIENTATIONS = 12
 HEIGHTS_PER_DIAGONAL = 8
 _ANGLES = np.arange(ORIENTATIONS) * 2 * np.pi / ORIENTATIONS
-_OFFSETS = np.array([np.outer(RADII, wave(_ANGLES)).ravel() for wave in (np.cos, np.sin)], np.float32)
+_OFFSETS = np.column_stack([np.outer(RADII, wave(_ANGLES)).ravel() for wave in (np.cos, np.sin)])
 _REMAP_ROWS = 2**14  # OpenCV takes fewer than 2**15 at once
 
 
@@ -27,27 +29,44 @@ def sample_points(boxes: np.ndarray, diagonal: float | None = None) -> np.ndarra
     The radii are 3, 5, 10, 15 and 20% of `diagonal`, which by default is 8 times the box's height.
     """
     lengths = HEIGHTS_PER_DIAGONAL * sides(boxes)[:, 1] if diagonal is None else np.full(len(boxes), diagonal)
-    centre = centres(boxes).T[:, :, None].astype(np.float32)
-    return np.moveaxis(centre + lengths[:, None].astype(np.float32) * _OFFSETS[:, None], 0, -1)
+    return _around(centres(boxes), lengths)
 
 
-def read_at(layer: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Bilinear samples (n, m, c) of a float32 (h, w, c) layer at (n, m) points, which count from the centre
-    of the first cell. Beyond the border, the border's value continues."""
-    x, y = (
-        np.clip(v, 0, side - 1, dtype=np.float32) for v, side in zip((x, y), layer.shape[1::-1], strict=True)
-    )
-    values = np.empty((*x.shape, layer.shape[2]), np.float32)
-    for start in range(0, len(x), _REMAP_ROWS):
+@kernel
+def _around(centre: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    points = np.empty((len(centre), len(_OFFSETS), 2))
+    for n in range(len(centre)):
+        for m in range(len(_OFFSETS)):
+            for axis in range(2):
+                points[n, m, axis] = centre[n, axis] + lengths[n] * _OFFSETS[m, axis]
+    return points
+
+
+def read_at(layer: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Bilinear samples (n, m, c) of a float32 (h, w, c) layer at float32 (n, m, 2) x and y, which count from
+    the centre of the first cell."""
+    values = np.empty((*cells.shape[:2], layer.shape[2]), np.float32)
+    for start in range(0, len(cells), _REMAP_ROWS):
         rows = np.s_[start : start + _REMAP_ROWS]
-        cv2.remap(layer, x[rows], y[rows], cv2.INTER_LINEAR, values[rows], cv2.BORDER_REPLICATE)
+        cv2.remap(layer, cells[rows], None, cv2.INTER_LINEAR, values[rows], cv2.BORDER_REPLICATE)  # type: ignore
     return values
 
 
 def read_pixels(layer: np.ndarray, size: tuple[int, int], points: np.ndarray) -> np.ndarray:
-    """The same, at (n, m, 2) points in the pixels of an image of `size` (width, height)."""
-    x, y = (points[..., axis] * (layer.shape[1 - axis] / size[axis]) - 0.5 for axis in (0, 1))
-    return read_at(np.ascontiguousarray(layer, np.float32), x, y)
+    """The same, at (n, m, 2) points in the pixels of an image of `size` (width, height). Beyond the border,
+    the border's value continues."""
+    cells = _in_cells(points.reshape(-1, 2), layer.shape[1::-1], size).reshape(points.shape)
+    return read_at(np.ascontiguousarray(layer, np.float32), cells)
+
+
+@kernel
+def _in_cells(points: np.ndarray, cells: tuple[int, int], size: tuple[int, int]) -> np.ndarray:
+    scaled = np.empty(points.shape, np.float32)
+    for axis in range(2):
+        scale, last = cells[axis] / size[axis], cells[axis] - 1.0
+        for n in range(len(points)):
+            scaled[n, axis] = min(max(0.0, points[n, axis] * scale - 0.5), last)
+    return scaled
 
 
 def radial_samples(

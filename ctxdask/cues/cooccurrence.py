@@ -47,15 +47,15 @@ class CooccurrenceCue(Cue):
     def columns(self, model: Model, view: View) -> np.ndarray:
         fitted = Cooccurrence(self.settings.vote_dimensions)
         fitted.pairs_, fitted.density_ = model["pairs"], model["density"]
-        places, label = (centres(view.detections.box) / view.size).astype(np.float32), view.detections.label
-        offsets = np.stack([np.subtract.outer(axis, axis[view.voters]) for axis in places.T])
-        votes = fitted.votes(np.moveaxis(offsets, 0, -1), label[view.voters], label)
+        votes = fitted.votes(
+            centres(view.detections.box) / view.size, view.detections.label, view.voters.stop
+        )
         others = 1 - np.eye(*votes.shape, dtype=np.float32)
         # The paper weighs by the score. A probability does not depend on the scale of the detector's scores.
         strength = view.belief if self.settings.fusion == "auto" else view.unit_score
         weights = {"weighted": strength[view.voters], "unweighted": np.ones(votes.shape[1])}
         chosen = np.column_stack([w for name, w in weights.items() if self.settings.votes in (name, "both")])
-        return np.minimum((votes * others) @ chosen / np.maximum(others @ chosen, 1e-9), 1)
+        return np.minimum(votes @ chosen / np.maximum(others @ chosen, 1e-9), 1)
 
 
 CUE = CooccurrenceCue

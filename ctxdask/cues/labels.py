@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Parameter
+from ctxdask.core.jit import fast_kernel
 from ctxdask.core.seeds import generator
 from ctxdask.cues.base import Cue, Lesson, Model, View
 from ctxdask.fusion.learned import informative_rows
@@ -30,12 +31,32 @@ class Rows(NamedTuple):
 
 def _relations(view: View, companions: np.ndarray) -> np.ndarray:
     """For each box and other label, the belief that one is in the image, on the box, around it, in it."""
-    label, (iou, inside, holds) = view.detections.label, view.overlap
-    beliefs = (label[view.voters, None] == companions) * view.belief[view.voters, None].astype(np.float32)
-    present = np.broadcast_to(beliefs.max(axis=0, initial=0), (len(label), len(companions)))
-    rival, apart = np.clip((iou - 0.5) / 0.3, 0, 1) @ beliefs, iou < 0.6
-    relations = np.sqrt(present), np.sqrt(rival), (inside * apart) @ beliefs, (holds * apart) @ beliefs
-    return np.minimum(np.hstack(relations), 1) * np.tile(label[:, None] != companions, _RELATIONS)
+    label = view.detections.label
+    voter, companion = np.nonzero(label[view.voters, None] == companions)
+    relations = _relate(*view.overlap, label, view.belief, voter.copy(), companion.copy(), len(companions))
+    return relations.reshape(len(label), _RELATIONS * len(companions))
+
+
+@fast_kernel
+def _relate(
+    iou: np.ndarray, inside: np.ndarray, holds: np.ndarray, label: np.ndarray, belief: np.ndarray,
+    voters: np.ndarray, companions: np.ndarray, count: int,
+) -> np.ndarray:  # fmt: skip
+    relations = np.zeros((len(iou), _RELATIONS, count), np.float32)
+    for box in range(len(iou)):
+        out = relations[box]
+        for voter, other in zip(voters, companions):  # noqa: B905  (numba has no `strict`)
+            if label[voter] != label[box]:
+                out[0, other] = max(out[0, other], belief[voter])
+                out[1, other] += belief[voter] * min(max((iou[box, voter] - 0.5) / 0.3, 0), 1)
+                if iou[box, voter] < np.float32(0.6):
+                    out[2, other] += belief[voter] * inside[box, voter]
+                    out[3, other] += belief[voter] * holds[box, voter]
+        for relation, other in np.ndindex(out.shape):
+            out[relation, other] = min(
+                np.sqrt(out[relation, other]) if relation < 2 else out[relation, other], 1
+            )
+    return relations
 
 
 class LabelsCue(Cue):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ctxdask.core.jit import fast_kernel
 from ctxdask.cues.base import Cue, Model, View
 
 
@@ -12,35 +13,46 @@ class OverlapCue(Cue):
     """
 
     def columns(self, model: Model, view: View) -> np.ndarray:
-        iou, inside, holds = view.overlap
-        label, belief = view.detections.label, view.belief[view.voters].astype(np.float32)
-        same, rank = label[:, None] == label[view.voters], np.arange(len(label))
-        above = same & (rank[view.voters] < rank[:, None])
-        stronger, other = above * belief, ~same * belief
-        weaker = (same & (rank[view.voters] > rank[:, None])) * belief
-        close, tight = np.clip((iou - 0.3) / 0.4, 0, 1), np.clip((iou - 0.7) / 0.2, 0, 1)
-        loose = weaker * (1 - close)
-        repeats = [1 - _most(stronger, iou), _most(above, iou)]
-        for share in close, inside, holds:
-            repeats += [_most(stronger, share), np.log1p(_total(stronger, share))]
-        backing = [_total(weaker, close), _total(weaker, tight), _total(loose, holds), _total(loose, inside)]
-        rivals = [
-            np.sqrt(_most(other, tight)),
-            np.sqrt(_total(other, close)),
-            _most(other, inside),
-            _most(other, holds),
-        ]
-        counts = [np.log1p(group.sum(axis=1)) for group in (stronger, weaker, other)]
-        behind = np.maximum(stronger.max(axis=1) - view.belief, 0)
-        return np.column_stack([*repeats, *np.sqrt(backing), *rivals, *counts, behind])
+        return _columns(*view.overlap, view.detections.label, view.belief)
 
 
-def _most(weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    return (weights * shares).max(axis=1)
-
-
-def _total(weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    return np.einsum("nm,nm->n", weights, shares)
+@fast_kernel
+def _columns(
+    iou: np.ndarray, inside: np.ndarray, holds: np.ndarray, label: np.ndarray, belief: np.ndarray
+) -> np.ndarray:
+    columns = np.zeros((len(iou), 20))
+    for box in range(len(iou)):
+        out = columns[box]
+        for voter in range(iou.shape[1]):
+            weight, overlap = belief[voter], iou[box, voter]
+            close, tight = min(max((overlap - 0.3) / 0.4, 0), 1), min(max((overlap - 0.7) / 0.2, 0), 1)
+            if label[voter] != label[box]:  # a rival
+                out[12] = max(out[12], weight * tight)
+                out[13] += weight * close
+                out[14] = max(out[14], weight * inside[box, voter])
+                out[15] = max(out[15], weight * holds[box, voter])
+                out[18] += weight
+            elif voter > box:  # a weaker box, which may back this one
+                out[8] += weight * close
+                out[9] += weight * tight
+                out[10] += weight * (1 - close) * holds[box, voter]
+                out[11] += weight * (1 - close) * inside[box, voter]
+                out[17] += weight
+            elif voter < box:  # a stronger box, which this one may repeat
+                out[0], out[1] = max(out[0], weight * overlap), max(out[1], overlap)
+                for k, share in enumerate(
+                    (close, np.float64(inside[box, voter]), np.float64(holds[box, voter]))
+                ):
+                    out[2 + 2 * k] = max(out[2 + 2 * k], weight * share)
+                    out[3 + 2 * k] += weight * share
+                out[16] += weight
+                out[19] = max(out[19], weight - belief[box])
+        out[0] = 1 - out[0]
+        for k in 3, 5, 7, 16, 17, 18:
+            out[k] = np.log1p(out[k])
+        for k in range(8, 14):
+            out[k] = np.sqrt(out[k])
+    return columns
 
 
 CUE = OverlapCue

@@ -15,8 +15,8 @@ class RadialCue(LinearCue):
     layer: str
 
     def describe(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
-        values = scene.layers[self.layer] * np.float32(1 / 255)
-        return radial_samples(values, (scene.width, scene.height), boxes, self.settings.radii == "scaled")
+        size, scaled = (scene.width, scene.height), self.settings.radii == "scaled"
+        return radial_samples(scene.layers[self.layer], size, boxes, scaled) * np.float32(1 / 255)
 
     def prior(self, model: Model, scene: Scene, label: int, height: float) -> np.ndarray:
         """The (h, w) score of an object `height` pixels high, centred on each cell of the map."""

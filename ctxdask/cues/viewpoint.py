@@ -11,10 +11,12 @@ from ctxdask.context.sampling import sides
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Parameter
 from ctxdask.core.scene import Scene
-from ctxdask.cues.base import Cue, Lesson, Model, View
+from ctxdask.cues.base import MAX_VOTERS, Cue, Lesson, Model, View
 
 _BANDS = 8
 _RIDGE = 3.0
+_CONSTANT = 10.0  # large, so that the ridge leaves the regression's intercept free
+_STRONGER = np.tri(MAX_VOTERS, k=-1, dtype=np.float32)
 
 
 def _profile(scene: Scene) -> np.ndarray:
@@ -46,7 +48,7 @@ class ViewpointCue(Cue):
         plane = fit_ground_plane(foot, height, boxes.label, boxes.image, self.n_labels)
         seen, image = np.unique(boxes.image, return_inverse=True)
         horizons = np.bincount(image, plane.votes(foot, height, boxes.label)[0]) / np.bincount(image) - 0.5
-        design = np.column_stack([profiles[seen] - 0.3, np.full(len(seen), 10.0)])
+        design = np.column_stack([profiles[seen] - 0.3, np.full(len(seen), _CONSTANT)])
         weights = np.linalg.solve(design.T @ design + _RIDGE * np.eye(design.shape[1]), design.T @ horizons)
         spread = np.sqrt((np.sum((design @ weights - horizons) ** 2) + 0.05) / (len(seen) + 1))
         return {
@@ -62,10 +64,10 @@ class ViewpointCue(Cue):
         boxes = view.detections.box / view.scene.height
         plane = GroundPlane(model["slope"], model["shift"], model["spread"])
         votes, spreads = plane.votes(boxes[:, 3], sides(boxes)[:, 1], view.detections.label)
-        expected = 0.5 + np.r_[_profile(view.scene) - 0.3, 10] @ model["prior"][:-1]
+        expected = 0.5 + (_profile(view.scene) - 0.3) @ model["prior"][:-2] + _CONSTANT * model["prior"][-2]
         # Boxes on one object must not vouch for each other, or vote many times.
         overlap = view.overlap.iou
-        fresh = 1 - np.tril(overlap[view.voters], -1).max(axis=1)
+        fresh = 1 - (overlap[view.voters] * _STRONGER[view.voters, view.voters]).max(axis=1)
         belief = 0.95 * view.belief[view.voters] * fresh
         posterior, density = horizon_posteriors(
             (expected, model["prior"][-1]), votes, spreads, belief, np.maximum(1 - 2 * overlap, 0)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from ctxdask.core.fitted import Fitted, Parameter
+from ctxdask.core.jit import fast_kernel
 from ctxdask.core.seeds import generator
 
 _ROUNDS = 12
@@ -30,20 +31,34 @@ def fit_codebook(samples: np.ndarray, words: int, seed: int) -> Fitted:
 
 
 def assign_words(codebook: Fitted, descriptors: np.ndarray) -> np.ndarray:
-    """For (n, d) descriptors, the nearest word within the nearest branch."""
-    branch = _nearest(descriptors, codebook["branches"])
-    ends = np.cumsum(codebook["branch_words"])
-    words = np.empty(len(descriptors), np.uint16)
-    for b in np.unique(branch):
-        rows, first = np.flatnonzero(branch == b), ends[b] - codebook["branch_words"][b]
-        words[rows] = first + _nearest(descriptors[rows], codebook["centres"][first : ends[b]])
+    """For float32 (n, d) descriptors, the nearest word within the nearest branch."""
+    branch = _nearest(descriptors, codebook["branches"]).astype(np.uint16)  # which sorts in linear time
+    members = np.split(np.argsort(branch, kind="stable"), np.cumsum(np.bincount(branch))[:-1])
+    centres, words, first = codebook["centres"], np.empty(len(descriptors), np.uint16), 0
+    for rows, count in zip(members, codebook["branch_words"].tolist(), strict=False):
+        if len(rows):
+            words[rows] = first + _nearest(descriptors.take(rows, axis=0), centres[first : first + count])
+        first += count
     return words
 
 
 def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    closeness = points @ centres.T
-    closeness -= 0.5 * np.einsum("ij,ij->i", centres, centres)
-    return closeness.argmax(axis=1)
+    return _closest(centres @ points.T, centres)
+
+
+@fast_kernel
+def _closest(products: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """For each column of (centres, points) products, the first centre at the least distance."""
+    best, chosen = np.full(products.shape[1], -3e38, np.float32), np.zeros(products.shape[1], np.int32)
+    for centre in range(len(centres)):
+        half_square = np.float32(0)
+        for k in range(centres.shape[1]):
+            half_square += np.float32(0.5) * centres[centre, k] * centres[centre, k]
+        for point in range(len(best)):
+            closeness = products[centre, point] - half_square
+            chosen[point] = max(chosen[point], np.int32(centre * (closeness > best[point])))
+            best[point] = max(best[point], closeness)
+    return chosen
 
 
 def _k_means(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

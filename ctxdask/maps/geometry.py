@@ -11,34 +11,52 @@ from importlib.resources import files
 import cv2
 import numpy as np
 
+from ctxdask.core.jit import kernel
 from ctxdask.maps.thumbnail import Thumbnail, blurred, resized
 
 WEIGHTS_FILE = "geometry.npz"
+_COLOUR_SCALES = (np.arange(-128, 128)[None, :, None] / [128, 24, 24]).astype(np.float32)
 
 
 def cell_features(thumbnail: Thumbnail) -> np.ndarray:
     """The (features, h/2, w/2) description of each 2x2 cells: colour and edges there, in three wider
     neighbourhoods, along the row, above, below and in the whole image; and the position."""
-    shape = rows, columns = tuple((side + 1) // 2 for side in thumbnail.shape)
-    colour = (thumbnail.lab.astype(np.float32) - 128) * np.array([1 / 128, 1 / 24, 1 / 24], np.float32)
-    lightness = colour[..., 0].copy()
+    shape = tuple((side + 1) // 2 for side in thumbnail.shape)
+    colour = cv2.LUT(thumbnail.lab, _COLOUR_SCALES)
+    lightness = cv2.extractChannel(colour, 0)
     coarse_edges = [
         np.sqrt(np.abs(cv2.Sobel(lightness, cv2.CV_32F, x, 1 - x, borderType=cv2.BORDER_REPLICATE)) / 4)
         for x in (1, 0)
     ]
-    local = resized(cv2.merge([colour, thumbnail.edges, *coarse_edges]), shape)
+    local = cv2.merge([resized(part, shape) for part in (colour, thumbnail.edges, *coarse_edges)])
     near = blurred(local, 1.0)
-    wide = cv2.blur(near, (7, 7), borderType=cv2.BORDER_REPLICATE)
-    counts = np.arange(1, rows + 1, dtype=np.float32)[:, None, None]
-    above = np.cumsum(near, axis=0) / counts
-    below = (np.cumsum(near[::-1], axis=0) / counts)[::-1]
-    along_row = cv2.reduce(near, 1, cv2.REDUCE_AVG)
-    y = (counts - 0.5) / rows * 2 - 1
-    x = np.abs((np.arange(columns, dtype=np.float32)[:, None] + 0.5) / columns * 2 - 1)
-    groups = local, near, wide, above, below, along_row, along_row.mean(axis=0), y, x
-    return np.concatenate(
-        [np.broadcast_to(group, (*shape, group.shape[-1])).transpose(2, 0, 1) for group in groups]
-    )
+    return _described(local, near, cv2.blur(near, (7, 7), borderType=cv2.BORDER_REPLICATE))
+
+
+@kernel
+def _described(local: np.ndarray, near: np.ndarray, wide: np.ndarray) -> np.ndarray:
+    single, (rows, columns, n) = np.float32, near.shape
+    out = np.empty((7 * n + 2, rows, columns), single)
+    for c in range(n):
+        above, below, whole = np.zeros(columns, single), np.zeros(columns, single), single(0)
+        for y in range(rows):
+            along_row, up, share = single(0), rows - 1 - y, single(1 / (y + 1))
+            for x in range(columns):
+                out[c, y, x], out[n + c, y, x], out[2 * n + c, y, x] = (
+                    local[y, x, c],
+                    near[y, x, c],
+                    wide[y, x, c],
+                )
+                above[x] += near[y, x, c]
+                below[x] += near[up, x, c]
+                out[3 * n + c, y, x], out[4 * n + c, up, x] = above[x] * share, below[x] * share
+                along_row += near[y, x, c]
+            out[5 * n + c, y] = along_row / columns
+            whole += along_row
+        out[6 * n + c] = whole / (rows * columns)
+    for y, x in np.ndindex(rows, columns):
+        out[-2, y, x], out[-1, y, x] = (2 * y + 1) / rows - 1, abs((2 * x + 1) / columns - 1)
+    return out
 
 
 def classify(thumbnail: Thumbnail, weights: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
@@ -47,8 +65,10 @@ def classify(thumbnail: Thumbnail, weights: Mapping[str, np.ndarray] | None = No
     features = cell_features(thumbnail)
     values = features.reshape(len(features), -1)
     for layer in range(len(weights) // 2):
-        values = np.maximum(values, 0) if layer else values
-        values = weights[f"weights{layer}"] @ values + weights[f"bias{layer}"][:, None]
+        if layer:
+            np.maximum(values, 0, out=values)
+        values = weights[f"weights{layer}"] @ values
+        values += weights[f"bias{layer}"][:, None]
     odds = np.exp(values - values.max(axis=0))
     probabilities = (odds / odds.sum(axis=0)).reshape(3, *features.shape[1:])
     return resized(blurred(cv2.merge(list(probabilities)), 0.7), thumbnail.shape)

@@ -27,32 +27,48 @@ def texture_of(thumbnail: Thumbnail) -> np.ndarray:
     at which polarity, smoothed at 2 sigma, changes by at most 0.02.
     """
     dx, dy = gradients(thumbnail.lab[..., 0] * np.float32(1 / 255))
-    gradient = cv2.merge([dx, dy])
-    # E+ + E- depends on the direction, so it is summed for eight directions and interpolated.
-    terms = cv2.merge([dx * dx - dy * dy, 2 * dx * dy, dx * dx + dy * dy, gradient, abs(gradient @ _NORMALS)])
+    terms = _terms(dx, dy)
     texture = np.zeros((*dx.shape, 3), np.float32)
     unsettled = np.ones(dx.shape, bool)
     previous = np.ones_like(dx)  # a single gradient has polarity 1
     for sigma in SIGMAS[1:]:
         sums = blurred(terms, sigma)
-        polarity = blurred(_polarity(sums, cv2.phase(sums[..., 0], sums[..., 1])), 2 * sigma)
+        double_angle = cv2.phase(cv2.extractChannel(sums, 0), cv2.extractChannel(sums, 1))
+        polarity = blurred(_polarity(sums, double_angle), 2 * sigma)
         _settle(texture, unsettled, sums, polarity, previous, SETTLED if sigma < SIGMAS[-1] else 2.0)
         previous = polarity
     return texture
 
 
 @fast_kernel
+def _terms(dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
+    """What is summed in each window: three second moments, the gradient, and E+ + E-. That depends on the
+    direction, so it is summed for eight directions and interpolated."""
+    terms = np.empty((*dx.shape, 5 + _DIRECTIONS), np.float32)
+    for y in range(dx.shape[0]):
+        for x in range(dx.shape[1]):
+            u, v = dx[y, x], dy[y, x]
+            terms[y, x, 0], terms[y, x, 1], terms[y, x, 2] = u * u - v * v, u * v + u * v, u * u + v * v
+            terms[y, x, 3], terms[y, x, 4] = u, v
+            for k in range(_DIRECTIONS):
+                terms[y, x, 5 + k] = abs(u * _NORMALS[0, k] + v * _NORMALS[1, k])
+    return terms
+
+
+@fast_kernel
 def _polarity(sums: np.ndarray, double_angle: np.ndarray) -> np.ndarray:
-    polarity = np.empty(double_angle.shape, np.float32)
+    single = np.float32
+    polarity = np.empty(double_angle.shape, single)
     for y in range(sums.shape[0]):
         for x in range(sums.shape[1]):
-            turn = double_angle[y, x] * (_DIRECTIONS / (2 * np.pi))
-            signed = total = 0.0
-            for direction in range(int(turn), int(turn) + 2):
-                k, share = direction % _DIRECTIONS, 1 - abs(turn - direction)
+            turn = double_angle[y, x] * single(_DIRECTIONS / (2 * np.pi))
+            lower, beyond = np.int32(turn), turn - np.floor(turn)
+            signed = total = single(0)
+            for side in range(2):
+                k, share = (lower + side) & (_DIRECTIONS - 1), beyond if side else single(1) - beyond
                 signed += share * abs(sums[y, x, 3] * _NORMALS[0, k] + sums[y, x, 4] * _NORMALS[1, k])
                 total += share * sums[y, x, 5 + k]
-            polarity[y, x] = signed / (total + 1e-9)
+            polarity[y, x] = signed / (total + single(1e-9))
     return polarity
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ctxdask.context.prior import SCALES, interpolate_scales
+from ctxdask.context.prior import SCALES, scale_shares
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.fitted import Fitted
@@ -48,7 +48,8 @@ class Rescorer:
         if not len(detections):
             return scores, parts
         order = detections.ranking()
-        view = View(scene, detections[order], *self._detector_scores(detections[order]))
+        ranked = detections[order]
+        view = View(scene, ranked, *self._detector_scores(ranked))
         evidence = Evidence(
             view.detections.label,
             view.log_odds,
@@ -86,9 +87,15 @@ class Rescorer:
         if not self.has_prior:
             raise InputError("a context prior needs one of the cues geometry, texture and saliency")
         heights = self.prior_heights(label, scene)
-        by_cue = [[prior(model, scene, label, each) for each in heights] for prior, model in self._priors]
-        priors = np.array(by_cue, np.float32).mean(axis=0)
-        return priors if height is None else interpolate_scales(priors, height / heights[0] * SCALES[0])
+        if height is None:
+            return np.array([self._prior_at(scene, label, each) for each in heights])
+        shares = scale_shares(height / heights[0] * SCALES[0]).astype(np.float32)
+        return np.sum([shares[s] * self._prior_at(scene, label, heights[s]) for s in shares.nonzero()[0]], 0)
+
+    def _prior_at(self, scene: Scene, label: int, height: float) -> np.ndarray:
+        return np.array(
+            [prior(model, scene, label, height) for prior, model in self._priors], np.float32
+        ).mean(0)
 
     def _detector_scores(self, detections: Boxes) -> tuple[np.ndarray, np.ndarray]:
         if not self.can_rescore:

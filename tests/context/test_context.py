@@ -70,7 +70,7 @@ def test_votes_follow_the_exact_kernel_density(dimensions):
     random = np.random.default_rng(0)
     offsets, asked = random.normal([0.1, -0.2], [0.25, 0.1], (2, 400, 2))
     fitted = Cooccurrence(dimensions).fit(offsets, np.tile([0, 1], (400, 1)), np.array([400, 400]))
-    votes = fitted.votes(asked[:, None].repeat(2, axis=1), np.array([0, 1]), np.ones(400, int))
+    votes = fitted.votes(np.vstack([np.zeros((2, 2)), asked]), np.r_[0, np.ones(401, int)], 2)[2:]
     points, at = offsets[:, -dimensions:], asked[:, -dimensions:]
     exact = norm.pdf(at[:, None], points, silverman(points)).prod(axis=2).mean(axis=1)
     assert np.abs(votes[:, 0] - exact / exact.max()).mean() < 0.04

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from ctxdask.features.sift import dense_sift, gradient_histograms, root_normalised
+from ctxdask.features.sift import dense_sift, gradient_histograms, root_normalise
 
 
 def plain_histogram(grey, centre_y, centre_x):
@@ -21,8 +21,8 @@ def plain_histogram(grey, centre_y, centre_x):
 @pytest.mark.parametrize("pixels", [8, 4, 2])
 def test_histograms_equal_a_sum_over_pixels(pixels):
     grey = np.random.default_rng(0).uniform(0, 255, (4 * pixels, 6 * pixels)).astype(np.float32)
-    fast = gradient_histograms(grey, pixels)
-    assert fast.shape == (4, 6, 128)
+    fast = np.full((4, 6, 128), np.nan, np.float32)
+    gradient_histograms(grey, pixels, fast)
     for row, column in np.ndindex(4, 6):
         plain = plain_histogram(grey, (row + 0.5) * pixels, (column + 0.5) * pixels)
         np.testing.assert_allclose(fast[row, column], plain, atol=0.01 * plain.max())  # OpenCV's rough angles
@@ -30,9 +30,10 @@ def test_histograms_equal_a_sum_over_pixels(pixels):
 
 def test_strong_descriptors_have_unit_length_and_faint_ones_stay_short():
     histogram = np.random.default_rng(0).uniform(0, 1, 128).astype(np.float32)
-    strong, stronger, faint, flat = root_normalised(np.outer([100, 1000, 0.1, 0], histogram))
+    strong, stronger, faint, flat = rows = np.outer(np.float32([100, 1000, 0.1, 0]), histogram)
+    root_normalise(rows)
     assert np.linalg.norm(strong) == pytest.approx(1)
-    np.testing.assert_allclose(strong, stronger)
+    np.testing.assert_allclose(strong, stronger, atol=1e-6)
     assert 0 < np.linalg.norm(faint) < 0.1
     assert not flat.any()
 
