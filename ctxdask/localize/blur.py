@@ -4,17 +4,49 @@ from functools import lru_cache
 
 import numpy as np
 
+from ctxdask.core.jit import kernel
+from ctxdask.localize.lanes import LANES
+from ctxdask.localize.tiles import COLUMNS, ROWS, copy_lanes, padded, tile_product
+
+_REACH = 4  # in sigmas, well before floats turn subnormal
+
 
 def blurred(maps: np.ndarray, sigma: float) -> np.ndarray:
-    """Gaussian means over the last two axes, of the cells that exist."""
-    return _gaussian(maps.shape[-2], sigma) @ maps @ _gaussian(maps.shape[-1], sigma).T
+    """float32 Gaussian means over the last two axes, of the cells that exist."""
+    rows, columns = maps.shape[-2:]
+    planes = np.ascontiguousarray(maps, np.float32).reshape(-1, rows, columns)
+    down, across = _gaussian(rows, sigma)[0], _gaussian(columns, sigma)[1]
+    return _between_bands(down, planes, across, int(_REACH * sigma))[: maps.size].reshape(maps.shape)
 
 
 @lru_cache(maxsize=2048)
-def _gaussian(cells: int, sigma: float) -> np.ndarray:
+def _gaussian(cells: int, sigma: float) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix and its transpose, padded to whole tiles."""
     distances = (np.arange(cells)[:, None] - np.arange(cells)) / sigma
-    weights = np.exp(-0.5 * distances**2) * (np.abs(distances) < 4)  # cut before floats turn subnormal
-    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+    weights = np.exp(-0.5 * distances**2) * (np.abs(distances) < _REACH)
+    matrix = np.pad((weights / weights.sum(axis=1, keepdims=True)).astype(np.float32), (0, -cells % COLUMNS))
+    return matrix, matrix.T.copy()
+
+
+@kernel
+def _between_bands(down: np.ndarray, planes: np.ndarray, across: np.ndarray, band: int) -> np.ndarray:
+    """``down @ planes @ across``, flat, for matrices that are zero beyond `band` from their diagonals."""
+    count, h, w = planes.shape
+    out, stride = np.empty(planes.size + LANES, np.float32), padded(w, COLUMNS)
+    plane, halfway = np.zeros((padded(h, ROWS), stride), np.float32), np.empty((h + ROWS, stride), np.float32)
+    for number in range(count):
+        for y in range(h):
+            copy_lanes(planes, (number * h + y) * w, w, plane, y * stride)
+        for y in range(0, h, ROWS):
+            for x in range(0, w, COLUMNS):
+                tile_product(down, plane, halfway, y, x, max(y - band, 0), min(y + ROWS + band, h), -np.inf)
+        for y in range(0, h, ROWS):
+            for x in range(0, w, COLUMNS):
+                last = min(x + COLUMNS + band, w)
+                tile_product(halfway, across, plane, y, x, max(x - band, 0), last, -np.inf)
+        for y in range(h):
+            copy_lanes(plane, y * stride, w, out, (number * h + y) * w)
+    return out
 
 
 @lru_cache(maxsize=512)

@@ -1,5 +1,6 @@
 """The network's inputs: evidence at several scales, in terms that mean the same for every label."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ class Common(NamedTuple):
     signature: np.ndarray
     channels: np.ndarray
     layout: np.ndarray  # (2, h, w): each cell's x and y within whatever it is part of
-    odds: np.ndarray  # (h, w): every label's odds of being inside, summed; 0 with words
+    odds: np.ndarray | float  # (h, w): every label's odds of being inside, summed; 0 with words
 
 
 class Inputs(NamedTuple):
@@ -33,24 +34,24 @@ class Inputs(NamedTuple):
 
 def scale_of(extent: np.ndarray, shape: tuple[int, ...]) -> float:
     """The side of the label's usual box, in cells."""
-    return max(float(np.sqrt(extent.prod())) * max(shape), 2.0)
+    return max(math.sqrt(extent[0] * extent[1]) * max(shape), 2.0)
 
 
 def common_inputs(description: Description, anything: Evidence, scene: Scene, fold: int) -> Common:
     """Where there is any labelled thing at all, where features change, and where each cell lies."""
     maps = anything.maps(description, scene, fold)
     rows, columns = maps.shape[1:]
-    maps, odds = maps[:7], np.exp(_smooth_log_odds(maps[7:])).sum(axis=0)
+    odds = np.exp(_smooth_log_odds(maps[7:])).sum(axis=0) if len(maps) > 7 else 0.0
     if isinstance(description, Words):
         scale = scale_of(anything.extent, (rows, columns))
-        inside = maps[0] - maps[0].mean()
+        inside = maps[0] - _mean(maps[0])
         channels = [blurred(inside, 0.08 * scale), blurred(inside, 0.2 * scale), *_layout(maps, scale)]
     else:
         vectors = description.vectors(scene).reshape(rows, columns, -1)
         vectors /= np.sqrt(np.einsum("yxk,yxk->yx", vectors, vectors))[..., None] + np.float32(1e-6)
         likeness = [_likeness(vectors), _likeness(vectors.transpose(1, 0, 2)).T]
-        channels = [2 * expit(maps[0]) - 1, *likeness, *(2 * maps[1:] * expit(maps[0]))]
-    stacked = np.concatenate([np.array(channels, np.float32), _places(rows, columns)])
+        channels = [2 * expit(maps[0]) - 1, *likeness, *(2 * maps[1:7] * expit(maps[0]))]
+    stacked = _stacked(channels, _places(rows, columns))
     return Common(scene, fold, description.signature(scene), stacked, maps[1:3], odds)
 
 
@@ -65,7 +66,7 @@ def label_inputs(description: Description, evidence: Evidence, common: Common) -
         channels, context = _from_patches(maps, scale, common)
     presence = min(max(evidence.presence(common.signature, common.fold), -9), 9) / 3
     return Inputs(
-        np.concatenate([np.array(channels, np.float32), common.channels]),
+        _stacked(channels, common.channels),
         np.array([1, presence, *context], np.float32),
         np.maximum(evidence.extent * max(shape), 1),
     )
@@ -73,16 +74,28 @@ def label_inputs(description: Description, evidence: Evidence, common: Common) -
 
 def _from_words(maps: np.ndarray, scale: float) -> tuple[list[np.ndarray], list[float]]:
     """One word says little, so every channel is smoothed, and most are relative to their image."""
-    mean = maps[0].mean()
+    mean = _mean(maps[0])
     fine, middle, coarse = (blurred(maps[0], share * scale) for share in (0.08, 0.2, 0.45))
-    peak = middle.max()
-    channels = [fine - peak / 2 - mean / 2, middle - mean, middle, middle - peak + 1, coarse - mean]
-    return [*channels, *_layout(maps, scale)], [peak - 1.3, mean, 3 * middle.std() - 2]
+    peak, centred = float(middle.max()), (middle - _mean(middle)).ravel()
+    channels = [fine - (peak + mean) / 2, middle - mean, middle, middle - (peak - 1), coarse - mean]
+    spread = math.sqrt(centred @ centred / centred.size)
+    return [*channels, *_layout(maps, scale)], [peak - 1.3, mean, 3 * spread - 2]
+
+
+def _mean(values: np.ndarray) -> float:
+    """Several times as quick as numpy's own, on a small map."""
+    return float(np.add.reduce(values, None)) / values.size
+
+
+def _stacked(own: list[np.ndarray], shared: np.ndarray) -> np.ndarray:
+    return np.concatenate([*own, shared.reshape(-1, shared.shape[2])], dtype=np.float32).reshape(
+        -1, *shared.shape[1:]
+    )
 
 
 def _layout(maps: np.ndarray, scale: float) -> list[np.ndarray]:
     size = blurred(maps[5] + maps[6], 0.2 * scale)
-    return [*(8 * blurred(maps[1:5], 0.1 * scale)), 3 * (size - size.mean())]
+    return [*(8 * blurred(maps[1:5], 0.1 * scale)), 3 * (size - _mean(size))]
 
 
 def _from_patches(maps: np.ndarray, scale: float, common: Common) -> tuple[list[np.ndarray], list[float]]:

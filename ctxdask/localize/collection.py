@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -21,26 +21,27 @@ def weight_map(terms: Terms, theta: float, avoid: np.ndarray | None = None) -> W
 
 
 def best_boxes(
-    maps: Sequence[WeightMap], per_image: int, top: int | None = None, floor: float = -math.inf,
+    maps: Iterable[WeightMap], per_image: int, top: int | None = None, floor: float = -math.inf,
     method: str = "auto",
 ) -> TopBoxes:  # fmt: skip
     """The `top` best (score, position, box) that reach `floor`, and how many maps were never searched.
 
-    Maps go in order of global term plus bound, until that falls below the worst score that can still enter.
+    "auto" takes one map at a time, while it is in the processor's cache, and discards it if its global term
+    plus its bound is below the worst score that can still enter.
     """
-    top = len(maps) * per_image if top is None else top
     if method == "ess":
-        return top_boxes(maps, top, per_image, floor)
-    sweeps = [Sweep(each.box_weights, each.ring_weights, each.theta, each.limits) for each in maps]
-    bounds = [math.inf] * len(maps)
-    if floor > -math.inf or top < len(maps) * per_image:
-        bounds = [each.offset + sweep.upper_bound() for each, sweep in zip(maps, sweeps, strict=True)]
-    found, best_scores, searched = [], [floor] * min(top, len(maps) * per_image), 0
-    for position in sorted(range(len(maps)), key=lambda position: -bounds[position]):
-        if bounds[position] < best_scores[0]:
-            break
-        searched += 1
-        for score, box in sweeps[position].best(min(per_image, top), best_scores[0], maps[position].offset):
+        maps = list(maps)
+        return top_boxes(maps, top or len(maps) * per_image, per_image, floor)
+    found, discarded = [], 0
+    best_scores: list[float] = []
+    for position, each in enumerate(maps):
+        sweep = Sweep(each.box_weights, each.ring_weights, each.theta, each.limits)
+        if floor > -math.inf and each.offset + sweep.upper_bound() < floor:
+            discarded += 1
+            continue
+        for score, box in sweep.best(min(per_image, top or per_image), floor, each.offset):
             found.append((score, position, box))
-            heapq.heappushpop(best_scores, score)
-    return TopBoxes(sorted(found, key=lambda row: (-row[0], *row[1:]))[:top], len(maps) - searched)
+            heapq.heappush(best_scores, score)
+            if len(best_scores) == top:
+                floor = max(floor, heapq.heappop(best_scores))
+    return TopBoxes(sorted(found, key=lambda row: (-row[0], *row[1:]))[:top], discarded)

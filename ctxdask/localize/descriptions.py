@@ -1,6 +1,7 @@
 """A cell as a vector, whichever features are stored. A region's vector is the sum of its cells' vectors."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +10,11 @@ from scipy import sparse
 from ctxdask.core.scene import Scene
 from ctxdask.features.colour import COLOURS
 from ctxdask.features.projection import CHANNELS, UNIT
+from ctxdask.localize.word_sums import summed_weights, word_shares
+
+
+def _cells(scene: Scene) -> np.ndarray:
+    return scene.layers["words"].reshape(-1, 4)
 
 
 @dataclass(frozen=True)
@@ -23,30 +29,27 @@ class Words:
     def size(self) -> int:
         return self.words if self.plain else 3 * self.words + COLOURS
 
-    def _columns(self, scene: Scene) -> np.ndarray:
-        stored = scene.layers["words"].astype(np.int32)
-        return stored[..., :3] if self.plain else stored + np.arange(4, dtype=np.int32) * self.words
+    @cached_property
+    def _starts(self) -> tuple[int, ...]:
+        """Each used plane's first feature."""
+        return (0, 0, 0) if self.plain else tuple(plane * self.words for plane in range(4))
 
     def vectors(self, scene: Scene, groups: np.ndarray | None = None) -> Any:
         """Sparse (n, size): each cell, row by row, or the mean of each of (n, k) groups of cells."""
-        columns = self._columns(scene)
-        columns = columns.reshape(-1, 1, columns.shape[2])
+        columns = _cells(scene)[:, None, : len(self._starts)] + np.array(self._starts, np.int32)
         columns = columns if groups is None else columns[groups, 0]
         starts = np.arange(0, columns.size + 1, columns.shape[1] * columns.shape[2], dtype=np.int32)
         shares = np.full(columns.size, 1 / columns.shape[1], np.float32)
         return sparse.csr_array((shares, columns.ravel(), starts), (len(columns), self.size))
 
     def weigh(self, scene: Scene, weights: np.ndarray) -> np.ndarray:
-        """(k, h, w): each cell's vector times (k, size) weights."""
-        stored = np.moveaxis(scene.layers["words"], 2, 0)
-        if self.plain:
-            return np.add.reduce([weights.take(plane, axis=1) for plane in stored[:3]])
-        return np.add.reduce([weights[:, i * self.words :].take(p, axis=1) for i, p in enumerate(stored)])
+        """(k, h, w): each cell's vector times (k, size) weights, which are fastest in Fortran order."""
+        sums = summed_weights(_cells(scene), self._starts, np.ascontiguousarray(weights.T, np.float32))
+        return sums.reshape(-1, *scene.layers["words"].shape[:2])
 
     def summary(self, scene: Scene) -> np.ndarray:
         """The whole image as a histogram that sums to 1."""
-        columns = self._columns(scene).ravel()
-        return (np.bincount(columns, minlength=self.size) / len(columns)).astype(np.float32)
+        return word_shares(_cells(scene), self._starts, self.size)
 
     def signature(self, scene: Scene) -> np.ndarray:
         """The whole image as a unit vector: the explicit map of the Hellinger kernel."""

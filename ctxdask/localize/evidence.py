@@ -1,6 +1,7 @@
 """The first stage of the default score: what each cell, and the whole image, say about one label."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,12 +55,18 @@ class Evidence:
 
     def maps(self, description: Description, scene: Scene, fold: int) -> np.ndarray:
         """(outputs, h, w), from the model that did not see `fold`."""
-        weights = self.cell[fold]
-        return description.weigh(scene, weights[:, :-1]) + weights[:, -1, None, None]
+        weights = self._by_feature[fold]
+        maps = description.weigh(scene, weights[:, :-1])
+        maps += weights[:, -1, None, None]
+        return maps
+
+    @cached_property
+    def _by_feature(self) -> list[np.ndarray]:
+        return [np.asfortranarray(weights) for weights in self.cell]
 
     def presence(self, signature: np.ndarray, fold: int) -> float:
         """The whole image's log odds, from the model that did not see `fold`."""
-        return float((signature * self.scene[fold, :-1]).sum() + self.scene[fold, -1])
+        return float(signature @ self.scene[fold, :-1] + self.scene[fold, -1])
 
 
 def fit_evidence(plan: Plan, label: int | None, training: TrainingSet) -> Evidence | None:

@@ -145,6 +145,16 @@ def spread(typing: Any, value: Any) -> Any:
 
 
 @_instruction
+def add_product(typing: Any, lanes: Any, first: Any, second: Any) -> Any:
+    """``lanes + first * second``, as one instruction where the processor has it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], builder.fmul(*args[1:], flags=["contract"]), flags=["contract"])
+
+    return lanes(lanes, lanes, lanes), emit
+
+
+@_instruction
 def pick(typing: Any, lanes: Any, lane: Any) -> Any:
     """The value in one lane."""
     return lanes.item(lanes, types.intp), lambda _, builder, signature, args: builder.extract_element(*args)

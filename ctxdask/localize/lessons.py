@@ -31,7 +31,7 @@ class Lesson:
 
     def judge(self, network: Network, theta: float, iou: float, mine: bool = False) -> tuple[float, Network]:
         """The chance that the best box is right, and the loss's gradient; `mine` adds the search's boxes."""
-        run = Pass(network, self.inputs)
+        run = Pass(network, self.inputs, learning=True)
         if mine:
             count = min(len(self.view.counted) + 1, 3)
             found = best_boxes([weight_map(run.terms, theta)], count, floor=-4.0).found

@@ -1,6 +1,8 @@
 """Searching stored images with a fitted model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from ctxdask.core.scene import Scene
 from ctxdask.localize.calibration import log_odds_below, probability
 from ctxdask.localize.collection import best_boxes, weight_map
 from ctxdask.localize.descriptions import describe, shape_of
+from ctxdask.localize.ess import WeightMap
 from ctxdask.localize.network_model import NetworkScorer
 from ctxdask.localize.paper import KernelScorer
 from ctxdask.localize.regions import in_cells, in_pixels
@@ -41,17 +44,23 @@ class Searcher:
         if method not in ("auto", "ess"):
             raise InputError(f"method must be 'auto' or 'ess', not {method!r}")
         trained = self.fitted.info["trained"]
-        prepared = [self.scorer.prepare(scene) for scene in scenes] if trained else []
         shapes = [shape_of(scene, self.description) for scene in scenes]
-        tables, discarded = [], 0
-        for row, label in enumerate(trained):
-            maps = []
+
+        @lru_cache(maxsize=None if len(trained) > 1 else 0)  # kept only if a second label will read it
+        def prepare(position: int) -> Any:
+            return self.scorer.prepare(scenes[position])
+
+        def weight_maps(row: int, label: int) -> Iterator[WeightMap]:
             for position, scene in enumerate(scenes):
                 avoid = None
                 if judged is not None and len(seen := judged[position]):
                     avoid = in_cells(seen.box[seen.label == label], scene, shapes[position])
-                terms = self.scorer.terms(prepared[position], row).rounded()
-                maps.append(weight_map(terms, float(self.fitted["theta"][row]), avoid))
+                terms = self.scorer.terms(prepare(position), row).rounded()
+                yield weight_map(terms, float(self.fitted["theta"][row]), avoid)
+
+        tables, discarded = [], 0
+        for row, label in enumerate(trained):
+            maps = weight_maps(row, label)
             floor = -np.inf if floors is None else float(floors[label])
             found, unsearched = best_boxes(maps, per_image, top, self._raw_floor(row, floor), method)
             table = Boxes.of(

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ctxdask.core.jit import kernel
 from ctxdask.localize.blur import differences
 from ctxdask.localize.channels import Inputs
 from ctxdask.localize.scoring import Terms
+from ctxdask.localize.tiles import COLUMNS, ROWS, copy_lanes, padded, tile_product
 
 HIDDEN = 32
 BOX, RING, DOWN, ACROSS = range(4)
@@ -42,32 +44,31 @@ class Network(NamedTuple):
 
 
 class Pass:
-    """One run of a network on one image: its `terms`, and what is needed to go back."""
+    """One run of a network on one image: its `terms` and, if `learning`, what `gradient` needs."""
 
-    def __init__(self, network: Network, inputs: Inputs) -> None:
+    def __init__(self, network: Network, inputs: Inputs, *, learning: bool = False) -> None:
         self._network, self._context = network, inputs.context
-        rows, columns = inputs.channels.shape[1:]
+        rows, columns = self._shape = inputs.channels.shape[1:]
         self._cells = inputs.channels.reshape(-1, rows * columns).astype(np.float32, copy=False)
-        self._active = network.hidden @ self._cells
-        self._active += (network.hidden_context @ inputs.context)[:, None]
-        np.maximum(self._active, 0, out=self._active)
         # Units that make the label's usual box score alike, whatever its size in cells.
-        width, height = inputs.extent
+        width, height = inputs.extent.tolist()
         area_unit = 3.5 / (width * height)
         self._units = np.array([area_unit, area_unit, 1.2 / width, 1.2 / height], np.float32)[:, None]
-        heads = self._units * (network.heads @ self._active + network.direct @ self._cells)
-        heads = heads.reshape(4, rows, columns)
-        # Differences telescope: summed over a box they leave only the values along its edges.
-        self._down, self._across = (differences(n, zero_outside=True) for n in (rows, columns))
-        box = heads[BOX] + self._down @ heads[DOWN] + heads[ACROSS] @ self._across.T
-        self._heights, self._widths = _size_terms(rows, float(height)), _size_terms(columns, float(width))
+        hidden = network.hidden.astype(np.float32)
+        hidden[:, -1] += network.hidden_context @ inputs.context  # the last channel is 1
+        readout = self._units * np.concatenate([network.heads, network.direct], axis=1, dtype=np.float32)
+        heads, active = _forward(hidden, readout, self._cells, learning)
+        self._active = active[:, : rows * columns]
+        box, ring = _with_edges(heads, rows, columns), heads[RING, : rows * columns].reshape(rows, columns)
+        self._heights, self._widths = _size_terms(rows, height), _size_terms(columns, width)
         table = network.sizes @ inputs.context
         offset, table[0, 0] = float(table[0, 0]), 0
-        self.terms = Terms(box, heads[RING], self._heights @ table @ self._widths.T, offset)
+        self.terms = Terms(box, ring, self._heights @ table @ self._widths.T, offset)
 
     def gradient(self, box: np.ndarray, ring: np.ndarray, boxes: np.ndarray, slopes: np.ndarray) -> Network:
         """From a loss's gradient in the two maps, and its `slopes` in the scores of `boxes`."""
-        heads = self._units * np.array([box, ring, self._down.T @ box, box @ self._across]).reshape(4, -1)
+        down, across = (differences(n, zero_outside=True) for n in self._shape)
+        heads = self._units * np.array([box, ring, down.T @ box, box @ across]).reshape(4, -1)
         hidden = self._network.heads.T @ heads
         hidden *= self._active > 0
         widths, heights = (boxes[:, 2:] - boxes[:, :2]).T
@@ -75,11 +76,53 @@ class Pass:
         by_channel = hidden @ self._cells.T
         return Network(
             by_channel,
-            np.outer(by_channel[:, -1], self._context),  # the last channel is 1
+            np.outer(by_channel[:, -1], self._context),
             heads @ self._active.T,
             heads @ self._cells.T,
             table[:, :, None] * self._context,
         )
+
+
+@kernel
+def _forward(
+    hidden: np.ndarray, readout: np.ndarray, cells: np.ndarray, keep_active: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """``readout @ [active, cells]`` and ``active = maximum(hidden @ cells, 0)``, with padded rows."""
+    (units, channels), count = hidden.shape, cells.shape[1]
+    if units % ROWS or len(cells) != channels or readout.shape != (ROWS, units + channels):
+        raise ValueError("the network's weights do not fit its inputs")
+    stride = padded(count, COLUMNS)
+    heads, active = np.empty((ROWS, stride), np.float32), np.empty((units * keep_active, stride), np.float32)
+    both, out = np.zeros((units + channels, COLUMNS), np.float32), np.empty((ROWS, COLUMNS), np.float32)
+    inputs = both[units:]
+    for start in range(0, count, COLUMNS):
+        for channel in range(channels):
+            copy_lanes(cells, channel * count + start, min(count - start, COLUMNS), inputs, channel * COLUMNS)
+        for unit in range(0, units, ROWS):
+            tile_product(hidden, inputs, both, unit, 0, 0, channels, 0.0)
+        tile_product(readout, both, out, 0, 0, 0, units + channels, -np.inf)
+        for head in range(ROWS):
+            copy_lanes(out, head * COLUMNS, COLUMNS, heads, head * stride + start)
+        for unit in range(len(active)):
+            copy_lanes(both, unit * COLUMNS, COLUMNS, active, unit * stride + start)
+    return heads, active
+
+
+@kernel
+def _with_edges(heads: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """The box head plus the edge heads' central differences, which over a box sum to its edges' values."""
+    box, half = np.empty((rows, columns), np.float32), np.float32(0.5)
+    nothing = np.zeros(columns + 2, np.float32)
+    beside = nothing.copy()
+    for y in range(rows):
+        above = heads[DOWN, (y - 1) * columns :] if y else nothing
+        below = heads[DOWN, (y + 1) * columns :] if y + 1 < rows else nothing
+        own, across, row = heads[BOX, y * columns :], heads[ACROSS, y * columns :], box[y]
+        for x in range(columns):
+            beside[x + 1] = across[x]
+        for x in range(columns):
+            row[x] = own[x] + half * (below[x] - above[x]) + half * (beside[x + 2] - beside[x])
+    return box
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,6 @@
 """The default model as stored arrays, and its score."""
 
-from dataclasses import dataclass
+from itertools import starmap
 
 import numpy as np
 
@@ -39,21 +39,19 @@ def parameters(stacked: dict[str, np.ndarray]) -> dict[str, Parameter]:
     return named
 
 
-@dataclass(frozen=True)
 class NetworkScorer:
     """Evidence, then the label's network."""
 
-    fitted: Fitted
-    description: Description
+    def __init__(self, fitted: Fitted, description: Description) -> None:
+        self._description = description
+        self._anything = Evidence(fitted["any_cell"][None], np.empty(0), fitted["any_extent"])
+        evidence = zip(fitted["cell"][:, None], fitted["scene"][:, None], fitted["extent"], strict=True)
+        self._evidence = list(starmap(Evidence, evidence))
+        self._networks = list(map(Network, *(fitted[name] for name in Network._fields)))
 
     def prepare(self, scene: Scene) -> Common:
-        anything = Evidence(self.fitted["any_cell"][None], np.empty(0), self.fitted["any_extent"])
-        return common_inputs(self.description, anything, scene, 0)
+        return common_inputs(self._description, self._anything, scene, 0)
 
     def terms(self, prepared: Common, label: int) -> Terms:
-        fitted = self.fitted
-        evidence = Evidence(
-            fitted["cell"][label][None], fitted["scene"][label][None], fitted["extent"][label]
-        )
-        network = Network(*(fitted[name][label] for name in Network._fields))
-        return Pass(network, label_inputs(self.description, evidence, prepared)).terms
+        inputs = label_inputs(self._description, self._evidence[label], prepared)
+        return Pass(self._networks[label], inputs).terms

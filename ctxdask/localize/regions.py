@@ -7,13 +7,13 @@ from ctxdask.core.scene import Scene
 
 def in_cells(boxes: np.ndarray, scene: Scene, shape: tuple[int, int]) -> np.ndarray:
     """(n, 4) boxes in pixels as fractional cells, cut at the image's edge."""
-    grid = np.tile(shape[::-1], 2)
-    return np.clip(boxes * grid / np.tile([scene.width, scene.height], 2), 0, grid)
+    grid = shape[::-1] * 2
+    return np.clip(boxes * grid / ((scene.width, scene.height) * 2), 0, grid)
 
 
 def in_pixels(boxes: np.ndarray, scene: Scene, shape: tuple[int, int]) -> np.ndarray:
     """(n, 4) boxes in cells as pixels."""
-    return boxes * np.tile([scene.width, scene.height], 2) / np.tile(shape[::-1], 2)
+    return boxes * ((scene.width, scene.height) * 2) / (shape[::-1] * 2)
 
 
 def snapped(boxes: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ctxdask.core.jit import kernel
 from ctxdask.core.scene import Scene
 from ctxdask.localize.descriptions import Description, describe
 from ctxdask.localize.settings import SearchSettings
@@ -24,7 +25,16 @@ class Terms(NamedTuple):
 
     def rounded(self) -> "Terms":
         """In multiples of 2**-20, so that sums are exact and unequal scores stay unequal when calibrated."""
-        return Terms(*(None if term is None else np.rint(term * _STEPS) / _STEPS for term in self))  # type: ignore[arg-type]
+        ring, sizes = (None if term is None else _rounded(term) for term in (self.ring, self.sizes))
+        return Terms(_rounded(self.box), ring, sizes, round(self.offset * _STEPS) / _STEPS)
+
+
+@kernel
+def _rounded(term: np.ndarray) -> np.ndarray:
+    flat, out = term.ravel(), np.empty(term.size)
+    for at in range(term.size):
+        out[at] = np.rint(flat[at] * _STEPS) / _STEPS
+    return out.reshape(term.shape)
 
 
 class Scorer(Protocol):

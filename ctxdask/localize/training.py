@@ -14,7 +14,7 @@ from ctxdask.localize.scoring import LabelModel, Plan
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
 
-VERSION = 3
+VERSION = 4
 
 
 def training_steps(settings: SearchSettings, rule: EvaluateSettings, labels: Sequence[str]) -> list[Step]:

@@ -1,10 +1,15 @@
+import math
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.ndimage import gaussian_filter
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics.pairwise import additive_chi2_kernel
 from sklearn.svm import SVC
 
+from ctxdask.localize.blur import blurred
 from ctxdask.localize.box_loss import Candidates, loss_slopes
 from ctxdask.localize.channels import Inputs
 from ctxdask.localize.chi_squared import chi_squared_distances
@@ -65,23 +70,72 @@ def test_each_fold_equals_scikit_learn_without_that_fold(logistic):
 def test_weighing_and_grouping_agree_with_the_cells_vectors(description):
     scene, rng = example("a").scene, np.random.default_rng(0)
     vectors = sparse.csr_array(description.vectors(scene)).toarray()
-    weights, groups = rng.normal(size=(2, description.size)), rng.integers(len(vectors), size=(4, 9))
-    np.testing.assert_allclose(description.weigh(scene, weights).reshape(2, -1), weights @ vectors.T)
+    weights, groups = rng.normal(size=(11, description.size)), rng.integers(len(vectors), size=(4, 9))
+    np.testing.assert_allclose(
+        description.weigh(scene, weights).reshape(11, -1), weights @ vectors.T, atol=1e-5
+    )
     grouped = sparse.csr_array(description.vectors(scene, groups)).toarray()
     np.testing.assert_allclose(grouped, vectors[groups].mean(axis=1), atol=1e-5)
 
 
-def test_the_networks_gradient_equals_finite_differences():
-    rng, shape = np.random.default_rng(0), (5, 7)
+@pytest.mark.parametrize("description", [Words(WORDS), Words(WORDS, plain=True)])
+def test_the_summary_is_the_share_of_each_word(description):
+    counts = description.vectors(example("a").scene).sum(axis=0)
+    np.testing.assert_allclose(description.summary(example("a").scene), counts / counts.sum(), rtol=1e-6)
+
+
+def test_words_of_another_codebook_are_refused():
+    with pytest.raises(IndexError, match="codebook"):
+        Words(1, plain=True).summary(example("a").scene)
+
+
+SHAPES = [(1, 1), (1, 40), (37, 2), (5, 7), (16, 32), (46, 62)]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("sigma", [0.1, 0.8, 2.25, 30.0])
+def test_blurring_equals_scipys(shape, sigma):
+    maps = np.random.default_rng(0).normal(size=(3, *shape))
+    smooth = partial(
+        gaussian_filter, sigma=sigma, mode="constant", radius=math.ceil(4 * sigma) - 1, axes=(1, 2)
+    )
+    np.testing.assert_allclose(blurred(maps, sigma), smooth(maps) / smooth(np.ones_like(maps)), atol=1e-5)
+
+
+def plain_terms(network, inputs):
+    """The maps by numpy in float64, with `Pass`'s own size table and global term."""
+    (rows, columns), (width, height) = inputs.channels.shape[1:], inputs.extent
+    cells = inputs.channels.reshape(len(inputs.channels), -1)
+    active = np.maximum(network.hidden @ cells + (network.hidden_context @ inputs.context)[:, None], 0)
+    box, ring, down, across = (network.heads @ active + network.direct @ cells).reshape(4, rows, columns)
+    edges = np.gradient(np.pad(down, 1), axis=0) / width + np.gradient(np.pad(across, 1), axis=1) / height
+    unit = 3.5 / (width * height)
+    return Pass(network, inputs).terms._replace(box=unit * box + 1.2 * edges[1:-1, 1:-1], ring=unit * ring)
+
+
+def random_network(shape, rng):
     channels = np.concatenate([rng.normal(size=(3, *shape)), np.ones((1, *shape))])
     inputs = Inputs(channels, rng.normal(size=3), np.array([3.0, 2.0]))
-    network = Network(*(rng.normal(size=weights.shape) for weights in Network.initial(inputs, rng)))
+    return Network(*(rng.normal(size=weights.shape) for weights in Network.initial(inputs, rng))), inputs
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_compiled_network_equals_the_plain_one(shape):
+    network, inputs = random_network(shape, np.random.default_rng(0))
+    np.testing.assert_allclose(Pass(network, inputs).terms[:2], plain_terms(network, inputs)[:2], atol=1e-4)
+
+
+def test_the_networks_gradient_equals_finite_differences():
+    rng, shape = np.random.default_rng(0), (5, 7)
+    network, inputs = random_network(shape, rng)
     candidates, slopes = Candidates(random_boxes(20, shape, rng), 0.4, shape), rng.normal(size=20)
-    gradient = Pass(network, inputs).gradient(*candidates.spread(slopes), candidates.boxes, slopes)
+    gradient = Pass(network, inputs, learning=True).gradient(
+        *candidates.spread(slopes), candidates.boxes, slopes
+    )
     for name, weights in network._asdict().items():
         step = 1e-6 * rng.normal(size=weights.shape)
         after, before = (
-            candidates.parts(Pass(network._replace(**{name: moved}), inputs).terms).sum(axis=0) @ slopes
+            candidates.parts(plain_terms(network._replace(**{name: moved}), inputs)).sum(axis=0) @ slopes
             for moved in (weights + step, weights - step)
         )
         assert (after - before) / 2 == pytest.approx((getattr(gradient, name) * step).sum(), rel=1e-4)

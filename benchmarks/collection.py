@@ -1,0 +1,90 @@
+"""The top 100 of 10,000 stored images on one core, by both methods: python benchmarks/collection.py DATA"""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pandas as pd
+from harness import Bench, on_cluster, parse_arguments, print_table
+
+import ctxdask
+from ctxdask.core.scene import Scene
+from ctxdask.front.results import output_at
+from ctxdask.stages.cluster import local_client
+from ctxdask.stages.models import finished_models
+from ctxdask.stages.search import load_searcher
+from ctxdask.store.tables import stored_layer
+
+IMAGES = 10_000
+ONE_LABEL = {"labels": ["car"]}
+MODELS = {
+    "20 labels": {},
+    "1 label": ONE_LABEL,
+    '1 label, `weights = "none"`': {**ONE_LABEL, "search__weights": "none"},
+    "1 label, the paper's preset": {**ONE_LABEL, "search__preset": "paper"},
+}
+
+
+def write_crops(photos: Path, folder: Path) -> None:
+    """Distinct seeded crops of 70 to 100% of each side."""
+    folder.mkdir(exist_ok=True)
+    sources = sorted(photos.glob("*.jpg"))
+    for number in range(IMAGES):
+        if not (path := folder / f"{number:05}.jpg").exists():
+            random, photo = np.random.default_rng(number), cv2.imread(str(sources[number % len(sources)]))
+            sides = (random.uniform(0.7, 1, 2) * photo.shape[:2]).astype(int)
+            y, x = random.integers(photo.shape[:2] - sides + 1)
+            cv2.imwrite(str(path), photo[y : y + sides[0], x : x + sides[1]])
+
+
+def race(bench: Bench, one_core: Bench, title: str, job: dict[str, Any]) -> list[str]:
+    job = job | {"apply": {"images": str(bench.work / "crops")}, "output": "collection"}
+    bench.run("voc2007-search", **job, search__top=1)  # indexes and trains, on every core
+    one_core.run("voc2007-search", **job, search__top=2)  # loads the model and the compiled code
+    output = output_at(bench.work / "collection")
+    seconds, discarded, found = [], [], []
+    for method in ("auto", "ess"):
+        work = one_core.run("voc2007-search", **job, search__method=method)["search"]["work"]
+        seconds.append(output.read_journal()["seconds"]["searching"])
+        discarded.append(f"{work.get('discarded', 0) / work['pairs']:.1%}")
+        found.append(ctxdask.table(output.folder.url, "found"))
+    pd.testing.assert_frame_equal(*found, check_exact=True)
+    marks = output.store("apply").group("words").marks().values()
+    read = sum(size for mark in marks for size, _ in mark.objects.values())
+    times = [f"{each:.1f}" for each in (*seconds, seconds[1] / seconds[0])]
+    return [title, *times, *discarded, f"{read / 1e6:.0f}"]
+
+
+def discarded_by_histogram(folder: Path) -> float:
+    """The share of images that a stored word histogram would rule out unread, for the paper's linear score.
+
+    With no word's place known, each word may count in the box, in the ring, or not at all.
+    """
+    output, bounds = output_at(folder), []
+    searcher = load_searcher(finished_models(output.store("model"))["search"])
+    best_use = np.maximum(searcher.fitted["cell_weights"][0].max(axis=0), 0)
+    for block in range(4):
+        columns = output.store("apply").group("words").read(block)
+        for slot in range(len(columns["rows"])):
+            scene = Scene("", 1, 1, {"words": stored_layer(columns, slot)})
+            gains = searcher.description.weigh(scene, best_use[None]).sum()
+            bounds.append(gains + searcher.scorer.terms(searcher.scorer.prepare(scene), 0).offset)
+    return float(np.mean(np.array(bounds) < ctxdask.table(folder, "found").score.min()))
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__)
+    write_crops(arguments.data / "voc2007/JPEGImages", arguments.work / "crops")
+    with on_cluster(arguments) as bench, local_client(1) as client:
+        one_core = Bench(bench.data, bench.work, client)
+        client.run(ctxdask.best_box, [[1.0]], [[1.0]], method="ess")
+        rows = (race(bench, one_core, title, job) for title, job in MODELS.items())
+        header = ["", "auto, s", "ess, s", "Times as fast", "Never swept, auto", "ess", "MB read"]
+        print_table(f"The top 100 of {IMAGES:,} images", header, rows)
+    share = discarded_by_histogram(arguments.work / "collection")
+    print(f"\nA word histogram's bound would discard {share:.1%} of the images for the paper's preset.")
+
+
+if __name__ == "__main__":
+    main()
