@@ -10,12 +10,13 @@ import pandas as pd
 
 from ctxdask.core.boxes import CORNERS, Boxes, Flag
 from ctxdask.core.errors import InputError
+from ctxdask.formats.compact import Texts, gather
 from ctxdask.formats.files import Place
-from ctxdask.formats.source import Source, encode, gather, sound_boxes, yes_or_no
+from ctxdask.formats.source import Source, encode, sound_boxes, yes_or_no
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _SURE_DECIMAL_MARK = re.compile(r"(?<=\b0)[.,]|(?<=\d\d)[.,]|[.,](?!\d{3}\b)")
-_CHUNK_ROWS = 250_000
+_CHUNK_ROWS = 100_000
 _SPELLINGS = {  # in lower case, without spaces or underscores; the first that is present wins
     "image": ("image", "filename", "file", "imagename", "imagepath", "path", "imageid"),
     "label": ("label", "classname", "labelname", "name", "class", "category"),
@@ -69,7 +70,9 @@ def read_csv(file: Place, *, scored: bool) -> Source:
             at = re.search(r"in line (\d+)", str(error))
             where = f"{file}, line {int(at[1]) + layout.line}" if at else file
             raise InputError(f"{where}: {'more cells than the header has' if at else error}") from None
-    return Source(file, "csv", list(images), list(labels), boxes, notes, verdicts="verdict" in layout.columns)
+    return Source(
+        file, "csv", Texts(images), list(labels), boxes, notes, verdicts="verdict" in layout.columns
+    )
 
 
 def _find_layout(file: Place, scored: bool) -> _Layout:

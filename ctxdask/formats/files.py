@@ -1,6 +1,7 @@
 """Listing and reading local paths and URLs, through fsspec."""
 
 import io
+import os
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -117,29 +118,27 @@ class Place:
         """The path below this folder, and fsspec's details, of each file that ends so, in any letter case."""
         if not self.is_folder():
             raise InputError(f"{self}: {'a file, not a folder' if self.is_file() else 'no such folder'}")
+        if self.is_local:
+            yield from self._descend("", suffixes)
+            return
         start = len(self.path.rstrip("/")) + 1
-        # Object stores list a tree at once. A disk goes file by file, which holds no table of details.
-        entries = (
-            self._descend(self.path, 0) if self.is_local else self.fs.find(self.path, detail=True).items()
-        )
-        for path, details in entries:
+        for path, details in self.fs.find(self.path, detail=True).items():
             if path.lower().endswith(suffixes) and not any(map(_is_litter, path[start:].split("/"))):
                 yield path[start:], details
 
-    def _descend(self, folder: str, depth: int) -> Iterator[tuple[str, dict[str, Any]]]:
-        if depth > MAX_FOLDER_DEPTH:
-            raise InputError(f"{self}: folders nest deeper than the limit of {MAX_FOLDER_DEPTH}: {folder}")
-        for path in self.fs.ls(folder, detail=False):
-            if _is_litter(path.rpartition("/")[2]):
-                continue
-            try:
-                details = self.fs.info(path)
-            except FileNotFoundError:  # a link to nothing
-                continue
-            if details["type"] == "directory":
-                yield from self._descend(path, depth + 1)
-            elif details["type"] == "file":
-                yield path, details
+    def _descend(self, below: str, suffixes: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
+        """A disk goes file by file, where fsspec would hold a table of every file's details."""
+        if below.count("/") > MAX_FOLDER_DEPTH:
+            raise InputError(f"{self}: folders nest deeper than the limit of {MAX_FOLDER_DEPTH}: {below}")
+        with os.scandir(posixpath.join(self.path, below)) as entries:
+            for entry in entries:
+                if _is_litter(entry.name):
+                    continue
+                if entry.is_dir():
+                    yield from self._descend(f"{below}{entry.name}/", suffixes)
+                elif entry.name.lower().endswith(suffixes) and entry.is_file():
+                    status = entry.stat()
+                    yield below + entry.name, {"size": status.st_size, "mtime": status.st_mtime}
 
     def map(self, read: Callable[[Self], Result], paths: Sequence[str]) -> Iterator[Result]:
         """`read` of each file below this folder, in order; many at once where each read is a request."""

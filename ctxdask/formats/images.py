@@ -1,15 +1,17 @@
 """Finding, naming and decoding images. Sizes and pixels are those of the image after its EXIF rotation."""
 
 import io
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import BinaryIO, Self
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from ctxdask.core.errors import ImageError
+from ctxdask.formats.compact import Texts
 from ctxdask.formats.files import Place
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -17,6 +19,7 @@ MAX_PIXELS = 80_000_000
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_STAMPS = ("ETag", "etag", "mtime", "LastModified", "created")
 _HEADER_BYTES = 2**17
 
 
@@ -25,31 +28,36 @@ class ImageList:
     """Images in name order."""
 
     names: list[str]
-    paths: list[str]  # below the folder
+    paths: Texts  # below the folder
     sizes: np.ndarray  # int64 bytes
-    stamps: list[str]  # the ETag, or else the time of modification
+    stamps: Texts  # the ETag, or else the time of modification
 
     @classmethod
-    def of(cls, paths: Sequence[str], sizes: Sequence[int] = (), stamps: Sequence[str] = ()) -> Self:
-        """Name and sort files. A name is the path without its extension; with it, where two would clash."""
-        names = [stem(path) for path in paths]
-        uses = Counter(names)
-        uses.update(path for path, name in zip(paths, names, strict=True) if path in uses and path != name)
-        names = [name if uses[name] == 1 else path for name, path in zip(names, paths, strict=True)]
-        lengths = np.array(sizes or [0] * len(names), np.int64)
-        unsorted = cls(names, list(paths), lengths, list(stamps or [""] * len(names)))
-        return unsorted.take(sorted(range(len(names)), key=names.__getitem__))
+    def of(cls, paths: Sequence[str]) -> "ImageList":
+        """Images of which only the paths are known."""
+        return _in_name_order(Texts(paths), np.zeros(len(paths), np.int64), Texts([""] * len(paths)))
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def take(self, positions: Iterable[int]) -> Self:
+    def take(self, rows: np.ndarray) -> Self:
         """The images at these positions."""
-        rows = list(positions)
-        names, paths, stamps = (
-            [column[row] for row in rows] for column in (self.names, self.paths, self.stamps)
-        )
-        return type(self)(names, paths, self.sizes[rows], stamps)
+        names = np.array(self.names, object)[rows].tolist()
+        return type(self)(names, self.paths.take(rows), self.sizes[rows], self.stamps.take(rows))
+
+
+def _in_name_order(paths: Texts, sizes: np.ndarray, stamps: Texts) -> ImageList:
+    names = _names(paths)
+    return ImageList(names, paths, sizes, stamps).take(np.argsort(np.array(names, object), kind="stable"))
+
+
+def _names(paths: Texts) -> list[str]:
+    """A name is the path without its extension; with it, where two would clash."""
+    names = list(map(stem, paths))
+    clashes = {name for name, following in pairwise(sorted(names)) if name == following}
+    if double := {name for name in names if stem(name) != name}:  # a.jpg.png beside a.jpg
+        clashes |= {path for path in paths if path in double and stem(path) != path}
+    return [paths[n] if name in clashes else name for n, name in enumerate(names)] if clashes else names
 
 
 def stem(path: str) -> str:
@@ -59,13 +67,12 @@ def stem(path: str) -> str:
 
 def list_images(folder: str | Place) -> ImageList:
     """Every image in a folder and below it. Hidden files and folders are passed over."""
-    paths, sizes, stamps = [], [], []
+    paths, sizes, stamps = Texts(), array("q"), Texts()
     for path, details in (folder if isinstance(folder, Place) else Place.of(folder)).walk(SUFFIXES):
         paths.append(path)
         sizes.append(details["size"] or 0)
-        keys = ("ETag", "etag", "mtime", "LastModified", "created")
-        stamps.append(str(next((details[key] for key in keys if key in details), "")))
-    return ImageList.of(paths, sizes, stamps)
+        stamps.append(str(next(filter(None, map(details.get, _STAMPS)), "")))
+    return _in_name_order(paths, np.array(sizes, np.int64), stamps)
 
 
 def image_size(image: bytes | BinaryIO) -> tuple[int, int]:

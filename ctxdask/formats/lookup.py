@@ -3,6 +3,7 @@
 import posixpath
 import re
 import unicodedata
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from urllib.parse import unquote
@@ -27,11 +28,13 @@ class ImageLookup:
     def __init__(self, images: ImageList, folder: Place | None = None) -> None:
         self._images = images
         self._folder_name = _plain(folder.name) if folder else None
-        self._exact = {name: position for position, name in enumerate(images.names)}
+        self._by_path, self._by_stem = _Index(images.paths, str), _Index(images.paths, stem)
+        self._by_file = _Index(images.paths, _file_stem)
+        self._by_number = _Index(images.paths, lambda path: _number(_file_stem(path)))
 
     def find_all(self, spellings: Sequence[str], where: object) -> np.ndarray:
         """Each image's position, or -1."""
-        positions = np.array([self.find(spelling) for spelling in spellings], np.int32)
+        positions = np.fromiter(map(self.find, spellings), np.int32, len(spellings))
         if (unclear := positions == _SEVERAL).any():
             name = spellings[unclear.argmax()]
             raise InputError(f"{where}: {name!r} could be several images; give its folder and its extension")
@@ -46,25 +49,28 @@ class ImageLookup:
 
     def find(self, spelling: str) -> int:
         """One image's position; negative if there is none, or several."""
-        if (position := self._exact.get(spelling)) is not None:
+        if (position := self._named(spelling)) >= 0:
             return position
-        position = self._exact.get(stem(spelling))
-        if position is not None and self._images.paths[position] == spelling:
+        if (position := self._named(stem(spelling))) >= 0 and self._images.paths[position] == spelling:
             return position
         position = self._find_loosely(_plain(spelling))
         return (
             self._find_loosely(_plain(unquote(spelling))) if position == -1 and "%" in spelling else position
         )
 
+    def _named(self, name: str) -> int:
+        position = bisect_left(self._images.names, name)
+        return position if name in self._images.names[position : position + 1] else -1
+
     def _find_loosely(self, path: str) -> int:
         parts = path.split("/")
         for tail in ("/".join(parts[start:]) for start in range(len(parts))):
-            if tail in self._by_path:
-                return self._by_path[tail]
-            if stem(tail) in self._by_stem:
-                return self._by_stem[stem(tail)]
-        for table, key in ((self._by_file, stem(parts[-1])), (self._by_number, _number(stem(parts[-1])))):
-            if (position := table.get(key, -1)) != -1:
+            if (position := self._by_path.find(tail)) != -1:
+                return position
+            if (position := self._by_stem.find(stem(tail))) != -1:
+                return position
+        for table, key in ((self._by_file, _file_stem(path)), (self._by_number, _number(_file_stem(path)))):
+            if (position := table.find(key)) != -1:
                 # With a folder on both sides, and no common tail, val/1 is not train/1.
                 nested = position < 0 or "/" in self._images.names[position]
                 return position if len(parts) == 1 or not nested or self._ends_with(position, path) else -1
@@ -85,32 +91,33 @@ class ImageLookup:
             raise InputError(f"{where}: {some(spellings)} could all be {self._images.names[position]!r}")
         return own
 
-    def _table(self, key: Callable[[str], str]) -> dict[str, int]:
-        table: dict[str, int] = {}
-        for position, path in enumerate(self._images.paths):
-            if table.setdefault(name := key(_plain(path)), position) != position:
-                table[name] = _SEVERAL
-        return table
+
+class _Index:
+    """Images by a key of their paths. Only the keys' hashes are held, and only once one is looked for."""
+
+    def __init__(self, paths: Sequence[str], key: Callable[[str], str]) -> None:
+        self._paths, self._key = paths, key
 
     @cached_property
-    def _by_path(self) -> dict[str, int]:
-        return self._table(str)
+    def _sorted(self) -> tuple[memoryview, memoryview]:
+        hashes = np.fromiter((hash(self._key(_plain(path))) for path in self._paths), np.int64)
+        order = np.argsort(hashes).astype(np.int32)
+        return hashes[order].data, order.data
 
-    @cached_property
-    def _by_stem(self) -> dict[str, int]:
-        return self._table(stem)
-
-    @cached_property
-    def _by_file(self) -> dict[str, int]:
-        return self._table(lambda path: stem(posixpath.basename(path)))
-
-    @cached_property
-    def _by_number(self) -> dict[str, int]:
-        return self._table(lambda path: _number(stem(posixpath.basename(path))))
+    def find(self, key: str) -> int:
+        hashes, order = self._sorted
+        rows = order[bisect_left(hashes, hash(key)) : bisect_right(hashes, hash(key))]
+        found = (row for row in rows if self._key(_plain(self._paths[row])) == key)
+        position = next(found, -1)
+        return position if next(found, None) is None else _SEVERAL
 
 
 def _plain(path: str) -> str:
     return unicodedata.normalize("NFC", path.strip()).replace("\\", "/").removeprefix("./").lower()
+
+
+def _file_stem(path: str) -> str:
+    return stem(path.rpartition("/")[2])
 
 
 def _number(name: str) -> str:

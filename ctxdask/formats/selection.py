@@ -9,6 +9,7 @@ import numpy as np
 from ctxdask.core.errors import InputError
 from ctxdask.core.text import count, some
 from ctxdask.formats.coco import id_text
+from ctxdask.formats.compact import tally
 from ctxdask.formats.files import Place
 from ctxdask.formats.images import SUFFIXES, ImageList, list_images
 from ctxdask.formats.lookup import ImageLookup, read_list
@@ -49,7 +50,7 @@ def select(
         rows = slice(None) if source.format == "yolo" else positions[positions >= 0]
         covered[rows] = True
         whole[rows] |= not source.verdicts
-        lacking = [source.images[n] for n in np.flatnonzero(positions < 0)]
+        lacking = [source.images[n] for n in np.flatnonzero(positions < 0).tolist()]
         if lacking and len(lacking) == len(positions):
             raise InputError(
                 f"{source.place}: none of its images is in {folder}: {_contrast(lacking, images)}"
@@ -75,7 +76,7 @@ def select(
     scored = [(source, _place_detections(source, lookup, true, covered)) for source in detections]
     renumber = np.append(np.where(chosen, np.cumsum(chosen) - 1, -1), -1).astype(np.int32)
     true, scored = ([(source, renumber[positions]) for source, positions in side] for side in (true, scored))
-    images = images.take(np.flatnonzero(chosen).tolist())
+    images = images if chosen.all() else images.take(np.flatnonzero(chosen))
     _report_strays(scored, images, notes)
     return Selection(folder, images, covered[chosen], (covered & ~whole)[chosen], true, scored)
 
@@ -113,8 +114,8 @@ def _place_detections(
 def _report_strays(detections: Sequence[Placed], images: ImageList, notes: list[str]) -> None:
     any_match = any((positions >= 0)[source.boxes.image].any() for source, positions in detections)
     for source, positions in detections:
-        counts = np.bincount(source.boxes.image, minlength=len(positions)) * (positions < 0)
-        if strays := [source.images[n] for n in np.flatnonzero(counts)]:
+        counts = tally(source.boxes.image, len(positions)) * (positions < 0)
+        if strays := [source.images[n] for n in np.flatnonzero(counts).tolist()]:
             if not any_match:
                 raise InputError(
                     f"{source.place}: no detection is on a chosen image: {_contrast(strays, images)}"

@@ -7,6 +7,7 @@ import numpy as np
 
 from ctxdask.core.errors import ImageError, InputError
 from ctxdask.core.text import count, some
+from ctxdask.formats.compact import tally
 from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList, image_size
 from ctxdask.formats.source import Source
@@ -18,6 +19,8 @@ def to_pixels(
     placed: Sequence[tuple[Source, np.ndarray]], images: ImageList, folder: Place | None, notes: list[str]
 ) -> None:
     """Check and scale sources in place. Each comes with its images' positions in `images`, or -1."""
+    if all(source.format != "yolo" and source.sizes is None for source, _ in placed):
+        return
     stated, scaled = np.zeros((len(images), 2)), np.zeros(len(images), bool)
     for source, positions in placed:
         if source.format == "yolo":
@@ -49,7 +52,7 @@ def to_pixels(
 
 
 def _with_boxes(source: Source, positions: np.ndarray) -> np.ndarray:
-    return (np.bincount(source.boxes.image, minlength=len(positions)) > 0) & (positions >= 0)
+    return (tally(source.boxes.image, len(positions)) > 0) & (positions >= 0)
 
 
 def _read_size(file: Place) -> tuple[int, int]:

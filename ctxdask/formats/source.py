@@ -1,7 +1,7 @@
 """What every reader returns, and the checks that all formats share."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ class Source:
 
     place: Place
     format: str  # voc, coco, yolo or csv. YOLO boxes are shares of the image's sides
-    images: list[str]
+    images: Sequence[str]
     labels: list[str]
     boxes: Boxes
     notes: list[str] = field(default_factory=list)
@@ -57,16 +57,6 @@ def sound_boxes(boxes: Boxes, where: Callable[[int], str], notes: list[str]) -> 
         f"left out {count(empty.sum(), 'empty box', 'es')}, the first at {where(int(empty.argmax()))}"
     )
     return boxes[~empty]
-
-
-def gather(tables: Iterable[Boxes]) -> Boxes:
-    """`Boxes.join` of a stream, in buffers that grow in place, so that no row is held twice."""
-    buffers = {column.name: bytearray() for column in fields(Boxes)}
-    for table in tables:
-        for name, buffer in buffers.items():
-            buffer += getattr(table, name).tobytes()
-    empty = Boxes.of()
-    return Boxes.of(**{name: np.frombuffer(b, getattr(empty, name).dtype) for name, b in buffers.items()})
 
 
 def number(text: str | None, where: str) -> float:

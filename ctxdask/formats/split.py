@@ -9,6 +9,7 @@ import numpy as np
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.core.text import count, some
+from ctxdask.formats.compact import gather, sort_in_place, tally
 from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.labels import name_labels
@@ -47,7 +48,7 @@ class Split:
         table = np.array([positions.get(label, -1) for label in self.labels], np.int32)
         notes = list(self.notes)
         if self.detections:
-            counts = np.bincount(self.detections.label, minlength=len(table)) * (table < 0)
+            counts = tally(self.detections.label, len(table)) * (table < 0)
             others = some([self.labels[n] for n in np.flatnonzero(counts)])
             if counts.sum() == len(self.detections):
                 raise InputError(
@@ -56,10 +57,7 @@ class Split:
                 )
             if counts.any():
                 notes.append(f"left out {count(counts.sum(), 'detection')} of other labels: {others}")
-        truth, detections = (
-            boxes if boxes is None else _known(replace(boxes, label=table[boxes.label]))
-            for boxes in (self.truth, self.detections)
-        )
+        truth, detections = (boxes and _relabelled(boxes, table) for boxes in (self.truth, self.detections))
         return replace(self, labels=tuple(labels), truth=truth, detections=detections, notes=notes)
 
 
@@ -96,45 +94,45 @@ def load_split(
 
 
 def _labels_met(source: Source, positions: np.ndarray) -> list[str]:
-    counts = np.bincount(source.boxes.label[(positions >= 0)[source.boxes.image]])
+    counts = tally(source.boxes.label[(positions >= 0)[source.boxes.image]], len(source.labels))
     return [source.labels[n] for n in np.flatnonzero(counts)]
 
 
-def _known(boxes: Boxes) -> Boxes:
-    known = (boxes.image >= 0) & (boxes.label >= 0)
-    return boxes if known.all() else boxes[known]
+def _relabelled(boxes: Boxes, table: np.ndarray) -> Boxes:
+    if (table != np.arange(len(table))).any():
+        boxes = replace(boxes, label=table[boxes.label])
+    return boxes if (table >= 0).all() else boxes[boxes.label >= 0]
+
+
+def _renumbered(source: Source, positions: np.ndarray, labels: list[str]) -> Boxes:
+    """Takes the boxes from the source, so that millions of rows are held once."""
+    boxes, source.boxes, source.images = source.boxes, Boxes.of(), ()
+    codes = {label: n for n, label in enumerate(labels)}
+    boxes.label[:] = np.array([codes.get(label, -1) for label in source.labels], np.int32)[boxes.label]
+    boxes.image[:] = positions[boxes.image]
+    return boxes
 
 
 def _merge(placed: Sequence[Placed], labels: list[str], images: ImageList, unique: bool) -> Boxes | None:
     if not placed:
         return None
-    codes = {label: n for n, label in enumerate(labels)}
-    tables = []
-    for source, positions in placed:
-        table = np.array([codes.get(label, -1) for label in source.labels], np.int32)
-        tables.append(
-            replace(source.boxes, label=table[source.boxes.label], image=positions[source.boxes.image])
-        )
-        source.boxes = Boxes.of()  # so that millions of rows are held twice at most
-    boxes = tables.pop() if len(tables) == 1 else Boxes.join(tables)
-    tables.clear()
-    boxes = _known(boxes)
+    tables = (_renumbered(source, positions, labels) for source, positions in placed)
+    boxes = sort_in_place(next(tables) if len(placed) == 1 else gather(tables))
     if unique:  # as when a verdict is in the files of two rounds
         rows = np.column_stack([boxes.box, boxes.label, boxes.image, boxes.flag])
         boxes = boxes[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
-    if (counts := np.bincount(boxes.image, minlength=1)).max() > MAX_BOXES_PER_IMAGE:
+    if (counts := tally(boxes.image, len(images))).max() > MAX_BOXES_PER_IMAGE:
         raise InputError(
             f"{placed[0][0].place}: {images.names[counts.argmax()]!r} has {counts.max():,} boxes, over the "
             f"limit of {MAX_BOXES_PER_IMAGE:,} for one image; keep the best"
         )
-    in_order = (boxes.image[1:] >= boxes.image[:-1]).all()
-    return boxes if in_order else boxes[np.argsort(boxes.image, kind="stable")]
+    return boxes
 
 
 def _source_ids(placed: Sequence[Placed], images: ImageList) -> dict[str, Any]:
     ids: dict[str, Any] = {"images": {}, "categories": {}, "classes": {}}
     for source, positions in reversed(placed):  # the first truth has the last word
-        pairs = zip(positions.tolist(), source.image_ids, strict=False)
+        pairs = zip(positions, source.image_ids, strict=False)
         ids["images"] |= {images.names[position]: value for position, value in pairs if position >= 0}
         if source.label_ids:
             ids["categories"] = dict(zip(source.labels, source.label_ids, strict=True))

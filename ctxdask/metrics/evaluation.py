@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.metrics.matching import CORRECT, FALSE, IGNORED
+from ctxdask.metrics.matching import CORRECT, IGNORED
 from ctxdask.metrics.ranking import FALSE_POSITIVE_RATES, Ranking
 from ctxdask.metrics.settings import EvaluateSettings
 
@@ -76,11 +76,12 @@ def curves(
     ranking = Ranking.of(truth, detections, n_images, n_labels, settings)
     outcomes = ranking.outcomes()
     result = []
-    for label, wanted in enumerate(np.bincount(ranking.truth.label, minlength=n_labels)):
-        ranks = np.arange(ranking.starts[label], ranking.starts[label + 1])
+    for label, wanted in enumerate(np.bincount(ranking.true_label, minlength=n_labels)):
+        ranks = np.arange(ranking.starts[label], ranking.starts[label + 1], dtype=np.int32)
         ranks = ranks[(outcomes[ranks] != IGNORED) & (wanted > 0)]
         steps = np.flatnonzero(outcomes[ranks] == CORRECT)
-        found, false = np.arange(1, len(steps) + 1), np.cumsum(outcomes[ranks] == FALSE)[steps]
+        found = np.arange(1, len(steps) + 1)
+        false = steps + 1 - found
         if settings.protocol == "fppi":
             x, y = false / n_images, found / wanted
         else:

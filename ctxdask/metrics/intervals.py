@@ -34,14 +34,16 @@ def gain_interval(
     sides = [(1, after)] if before is None else [(1, after), (-1, before)]
     rankings = [(sign, Ranking.of(truth, boxes, n_images, n_labels, settings)) for sign, boxes in sides]
     if draws is None:
-        rows = sum(len(ranking.rows) + 4 * sum(map(len, ranking.hits)) for _, ranking in rankings)
+        rows = sum(len(ranking.rows) + 4 * np.count_nonzero(ranking.hit_outcomes) for _, ranking in rankings)
         draws = int(np.clip(_ROW_VISITS // (rows + 10 * n_images + 1), _FEWEST_DRAWS, _MOST_DRAWS))
     population = _population([ranking for _, ranking in rankings], n_images)
     random = generator(seed, "bootstrap")
     gains = np.zeros((draws, n_labels))
+    weights = np.zeros(population.max(initial=0) + 1, np.uint8)
     for gain in gains:
-        drawn = population[random.integers(max(n_images, 1), size=n_images)]
-        weights = np.bincount(drawn, minlength=population.max(initial=0) + 1).astype(np.int32)
+        # A byte is enough: the chance that an image is drawn 256 times is below 1e-500.
+        drawn = random.integers(max(n_images, 1), size=n_images)
+        weights[population] = np.bincount(drawn, minlength=n_images)
         for sign, ranking in rankings:
             gain += sign * ranking.scores(weights).mean(axis=0)
     mean = _ends(np.array([mean_of_known(gain) for gain in gains]))
@@ -52,7 +54,7 @@ def _population(rankings: list[Ranking], n_images: int) -> np.ndarray:
     """The numbers of the scored images, which may be any `n_images` of a larger set."""
     used = np.zeros(max(n_images, *(ranking.image_span for ranking in rankings)), bool)
     for ranking in rankings:
-        used[ranking.image] = used[ranking.truth.image] = True
+        used[ranking.image] = used[ranking.true_image] = True
     if used.sum() > n_images:
         raise ValueError(f"the boxes lie in {used.sum()} images, but n_images is {n_images}")
     used[np.flatnonzero(~used)[: n_images - used.sum()]] = True

@@ -52,7 +52,7 @@ def match_at(
     """(thresholds, detections) outcomes. Only the `most` best of an image and label count."""
     truth = truth[np.argsort(pair_keys(truth), kind="stable")]
     keys = pair_keys(detections)
-    order = np.argsort(keys, kind="stable")
+    order = np.argsort(keys, kind="stable").astype(np.int32)
     outcomes = np.zeros((len(thresholds), len(detections)), np.int8)
     _match_pairs(
         truth.box, measure(truth.box), truth.flag, pair_keys(truth),

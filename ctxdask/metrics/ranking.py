@@ -6,14 +6,15 @@ from typing import Self
 import numpy as np
 
 from ctxdask.core.boxes import Boxes, Flag, areas
-from ctxdask.core.jit import kernel
-from ctxdask.metrics.matching import CORRECT, IGNORED, match_at, objects, pair_keys
+from ctxdask.metrics.matching import match_at, objects, pair_keys
+from ctxdask.metrics.ranking_kernels import label_weights, running_weight, score_labels
 from ctxdask.metrics.settings import EvaluateSettings
 
 FALSE_POSITIVE_RATES = (0.1, 0.5, 2.0)
 
 _COCO_OVERLAPS = np.linspace(0.5, 0.95, 10)
 _COCO_MOST_BOXES = 100
+_CHUNK = 2**14
 _RECALLS = {
     "coco": np.linspace(0, 1, 101),
     "voc07": np.linspace(0, 1, 11),
@@ -29,12 +30,13 @@ class Ranking:
     protocol: str
     n_images: int
     n_labels: int
-    truth: Boxes  # the counted objects
+    true_image: np.ndarray  # of each counted object
+    true_label: np.ndarray
     rows: np.ndarray  # each ranked detection's position in the input
     image: np.ndarray  # and its image
     starts: np.ndarray  # (labels + 1,) where each label begins
-    hits: tuple[np.ndarray, ...]  # per IoU threshold, the ranks of the correct and the ignored
-    correct: tuple[np.ndarray, ...]  # and which of them are correct
+    hits: np.ndarray  # the ranks that are correct or ignored at some IoU threshold
+    hit_outcomes: np.ndarray  # (thresholds, hits)
 
     @classmethod
     def of(
@@ -42,37 +44,38 @@ class Ranking:
         image_ids: np.ndarray | None = None,
     ) -> Self:  # fmt: skip
         """Match and rank. Equal scores go in order of `image_ids` or else of image, and then of input."""
+        rows = _rank(detections, n_labels, image_ids)
         truth = objects(truth, settings)
         if settings.protocol == "coco":
             outcomes = match_at(truth, detections, "coco", _COCO_OVERLAPS, _COCO_MOST_BOXES, _written_areas)
         else:
             outcomes = match_at(truth, detections, settings.protocol, np.array([settings.iou]))
-        ties = detections.image if image_ids is None else image_ids[detections.image]
-        rows = np.lexsort((ties, -detections.score, detections.label))
         if settings.protocol == "localization":
-            rows = rows[np.isin(pair_keys(detections), pair_keys(truth))[rows]]
-        hits = tuple(np.flatnonzero(outcome[rows]).astype(np.int32) for outcome in outcomes)
+            rows = rows[_label_is_present(detections, truth)[rows]]
+        hits = np.flatnonzero(outcomes.any(axis=0)[rows]).astype(np.int32)
+        counted = truth.flag == Flag.COUNTED
         return cls(
             settings.protocol,
             n_images,
             n_labels,
-            truth[truth.flag == Flag.COUNTED],
+            truth.image[counted],
+            truth.label[counted],
             rows,
             detections.image[rows],
-            np.searchsorted(detections.label[rows], np.arange(n_labels + 1)),
+            np.searchsorted(detections.label[rows], np.arange(n_labels + 1, dtype=np.int32)),
             hits,
-            tuple(outcome[rows[ranks]] == CORRECT for outcome, ranks in zip(outcomes, hits, strict=True)),
+            outcomes.take(rows[hits], axis=1),
         )
 
     @property
     def image_span(self) -> int:
         """One more than the highest image number in use."""
-        return int(max(self.image.max(initial=-1), self.truth.image.max(initial=-1))) + 1
+        return int(max(self.image.max(initial=-1), self.true_image.max(initial=-1))) + 1
 
     def outcomes(self) -> np.ndarray:
         """The outcome of each ranked detection at the first threshold."""
         outcomes = np.zeros(len(self.rows), np.int8)
-        outcomes[self.hits[0]] = np.where(self.correct[0], CORRECT, IGNORED)
+        outcomes[self.hits] = self.hit_outcomes[0]
         return outcomes
 
     def scores(self, weights: np.ndarray | None = None) -> np.ndarray:
@@ -81,18 +84,47 @@ class Ranking:
         The points are IoU thresholds, or rates of false positives. Image i counts `weights[i]` times.
         """
         if weights is None:
-            weights = np.ones(self.image_span, np.int32)
-        wanted = np.bincount(self.truth.label, weights[self.truth.image], self.n_labels).astype(np.float64)
-        passed = _running_weight(self.image, weights)
+            weights = np.ones(self.image_span, np.uint8)
+        wanted = label_weights(self.true_image, self.true_label, weights, self.n_labels)
+        bounds = np.searchsorted(self.hits, self.starts.astype(np.int32))
+        own, passed = running_weight(self.image, weights, self.starts, self.hits, bounds)
         if self.protocol == "fppi":
             points = np.array(FALSE_POSITIVE_RATES) * self.n_images + 1e-9
         else:
             points = _RECALLS[self.protocol]
         values = [
-            _score_labels(passed, self.starts, hits, correct, wanted, points, self.protocol == "fppi")
-            for hits, correct in zip(self.hits, self.correct, strict=True)
+            score_labels(own, passed, bounds, outcomes, wanted, points, self.protocol == "fppi")
+            for outcomes in self.hit_outcomes
         ]
         return np.concatenate(values)
+
+
+def _rank(detections: Boxes, n_labels: int, image_ids: np.ndarray | None) -> np.ndarray:
+    """`np.lexsort((ties, -score, label))`, several times as fast and in less memory."""
+    ties = detections.image if image_ids is None else image_ids[detections.image]
+    rows = np.argsort(ties, kind="stable").astype(np.int32)
+    label = detections.label.astype(np.min_scalar_type(n_labels))[rows]  # small integers sort by radix
+    rows = rows[np.argsort(label, kind="stable")]
+    for own in np.split(rows, np.cumsum(np.bincount(label))[:-1]):
+        own[:] = own[_best_first(detections.score[own])]
+    return rows
+
+
+def _best_first(scores: np.ndarray) -> np.ndarray:
+    """A stable order from two of NumPy's unstable sorts, which are vectorised."""
+    order = np.argsort(scores)[::-1]
+    scores = scores[order]
+    keys = np.zeros(len(order), np.int64)
+    np.cumsum(scores[1:] != scores[:-1], out=keys[1:])
+    keys <<= 32
+    keys |= order
+    keys.sort()
+    return keys.astype(np.int32)  # the low half
+
+
+def _label_is_present(detections: Boxes, truth: Boxes) -> np.ndarray:
+    present, keys = np.sort(np.append(pair_keys(truth), np.iinfo(np.int64).max)), pair_keys(detections)
+    return present[np.searchsorted(present, keys)] == keys
 
 
 def _written_areas(boxes: np.ndarray) -> np.ndarray:
@@ -100,56 +132,11 @@ def _written_areas(boxes: np.ndarray) -> np.ndarray:
 
     (x + w) - x can differ from w in the last bit, which decides an IoU that lies right on a threshold.
     """
-    sides = (boxes[:, 2:] - boxes[:, :2]).round(9)
-    return sides[:, 0] * sides[:, 1] if (boxes[:, :2] + sides == boxes[:, 2:]).all() else areas(boxes)
-
-
-@kernel
-def _running_weight(image: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    passed = np.empty(len(image) + 1, np.int64)
-    passed[0] = total = 0
-    for rank in range(len(image)):
-        total += weights[image[rank]]
-        passed[rank + 1] = total
-    return passed
-
-
-@kernel
-def _score_labels(
-    passed: np.ndarray, starts: np.ndarray, hits: np.ndarray, correct: np.ndarray, wanted: np.ndarray,
-    points: np.ndarray, fppi: bool,
-) -> np.ndarray:  # fmt: skip
-    values = np.full((len(points) if fppi else 1, len(wanted)), np.nan)
-    bounds = np.searchsorted(hits, starts)
-    found, false = np.zeros(len(hits) + 1), np.zeros(len(hits) + 1)  # at each correct detection, after a 0
-    for label in range(len(wanted)):
-        if wanted[label] == 0:
-            continue
-        n = not_false = 0
-        for hit in range(bounds[label], bounds[label + 1]):
-            rank = hits[hit]
-            weight = passed[rank + 1] - passed[rank]
-            not_false += weight
-            if correct[hit] and weight:
-                n += 1
-                found[n] = found[n - 1] + weight
-                false[n] = passed[rank + 1] - passed[starts[label]] - not_false
-        if fppi:
-            values[:, label] = found[np.searchsorted(false[1 : n + 1], points, side="right")] / wanted[label]
-        else:
-            values[0, label] = _average_precision(found[: n + 1], false, wanted[label], points)
-    return values
-
-
-@kernel
-def _average_precision(found: np.ndarray, false: np.ndarray, wanted: float, recalls: np.ndarray) -> float:
-    """The mean, at the given recalls or else at all, of the best precision at that recall or more."""
-    precision = area = sampled = 0.0
-    point = len(recalls) - 1
-    for n in range(len(found) - 1, 0, -1):
-        while point >= 0 and recalls[point] > found[n] / wanted:
-            sampled += precision
-            point -= 1
-        precision = max(precision, found[n] / (found[n] + false[n]))
-        area += precision * (found[n] - found[n - 1])
-    return (sampled + precision * (point + 1)) / len(recalls) if len(recalls) else area / wanted
+    result = np.empty(len(boxes))
+    for start in range(0, len(boxes), _CHUNK):
+        x0, y0, x1, y1 = boxes[start : start + _CHUNK].T
+        width, height = (x1 - x0).round(9), (y1 - y0).round(9)
+        if (x0 + width != x1).any() or (y0 + height != y1).any():
+            return areas(boxes)
+        result[start : start + _CHUNK] = width * height
+    return result

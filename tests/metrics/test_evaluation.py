@@ -171,3 +171,18 @@ def test_calibration_error():
     assert result.error == pytest.approx((0.25 + 0.05) / 2)
     assert result.count.tolist() == [2, 2]
     assert calibration(np.zeros(1), np.zeros(1, np.int8)).as_json()["error"] is None
+
+
+@pytest.mark.parametrize("n_labels", [1, 300])
+def test_long_rankings_with_many_ties_against_plain_numpy(n_labels):
+    random, size = np.random.default_rng(0), 40_000
+    left = 20.0 * np.arange(size)
+    label, image = random.integers(n_labels, size=size), random.integers(5000, size=size)
+    corners = np.column_stack([left, 0 * left, left + 9, 0 * left + 9])
+    boxes, correct = Boxes.of(corners, label, random.normal(size=size).round(1), image), left % 60 == 0
+    ranking = Ranking.of(boxes[correct], boxes, 5000, n_labels, EvaluateSettings(protocol="voc12"))
+    order = np.lexsort((image, -boxes.score, label))
+    assert ranking.rows.tolist() == order.tolist()
+    hit = correct[order[label[order] == 0]]
+    precision = np.maximum.accumulate((hit.cumsum() / np.arange(1, len(hit) + 1))[::-1])[::-1]
+    assert ranking.scores()[0, 0] == pytest.approx(precision[hit].mean(), abs=1e-12)

@@ -1,0 +1,83 @@
+"""Holding millions of names and boxes in little memory."""
+
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import fields
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+
+_PIECES = 16
+
+
+class Texts(Sequence[str]):
+    """Strings in one buffer, in a third of a list's memory. NumPy's refuse file names that are not UTF-8."""
+
+    def __init__(self, texts: Iterable[str] = ()) -> None:
+        self._bytes, self._starts, self._lengths = bytearray(), array("q"), array("I")
+        for text in texts:
+            self.append(text)
+
+    def append(self, text: str) -> None:
+        """Add one at the end."""
+        self._starts.append(len(self._bytes))
+        self._bytes += text.encode("utf-8", "surrogatepass")
+        self._lengths.append(len(self._bytes) - self._starts[-1])
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Those at these positions, in the same buffer."""
+        taken = copy(self)
+        taken._starts = array("q", np.asarray(self._starts)[rows].tobytes())
+        taken._lengths = array("I", np.asarray(self._lengths)[rows].tobytes())
+        return taken
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return [self[n] for n in range(len(self))[row]]
+        start = self._starts[row]
+        return self._bytes[start : start + self._lengths[row]].decode("utf-8", "surrogatepass")
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def gather(tables: Iterable[Boxes]) -> Boxes:
+    """`Boxes.join` of a stream, in buffers that grow in place, so that no row is held twice."""
+    buffers = {column.name: bytearray() for column in fields(Boxes)}
+    for table in tables:
+        for name, buffer in buffers.items():
+            buffer += np.ascontiguousarray(getattr(table, name)).data
+    empty = Boxes.of()
+    return Boxes.of(**{name: np.frombuffer(b, getattr(empty, name).dtype) for name, b in buffers.items()})
+
+
+def sort_in_place(boxes: Boxes) -> Boxes:
+    """The rows whose image is not negative, stably sorted by it, written over `boxes`."""
+    if (boxes.image[1:] < boxes.image[:-1]).any():
+        order = _stable_order(boxes.image)
+        for column in (*boxes.box.T, boxes.label, boxes.score, boxes.image, boxes.flag):
+            pieces = [column[rows] for rows in order]
+            np.concatenate(pieces, out=column)
+            pieces.clear()
+    return boxes[np.count_nonzero(boxes.image < 0) :]
+
+
+def _stable_order(codes: np.ndarray) -> list[np.ndarray]:
+    """`np.argsort` in pieces, each for a range of codes. Small arrays reuse memory that was freed earlier."""
+    edges = np.linspace(codes.min(), codes.max() + 1, _PIECES + 1).astype(codes.dtype)
+    pieces = (np.flatnonzero((codes >= low) & (codes < high)) for low, high in pairwise(edges))
+    return [rows[np.argsort(codes[rows], kind="stable")].astype(np.uint32) for rows in pieces]
+
+
+def tally(codes: np.ndarray, size: int) -> np.ndarray:
+    """`np.bincount`, without its 64-bit copy of the codes."""
+    counts = np.zeros(size, np.int64)
+    np.add.at(counts, codes, 1)
+    return counts
