@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,6 +47,10 @@ class View:
     def overlap(self) -> Overlap:
         """How each detection overlaps each voter."""
         return overlap_between(self.detections.box, self.detections.box[self.voters])
+
+    def for_one_use(self) -> Self:
+        """A copy whose overlaps go when it does. Kept for a training set, they would take 600 MB."""
+        return replace(self)
 
 
 @dataclass(frozen=True)

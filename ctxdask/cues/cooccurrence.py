@@ -7,9 +7,11 @@ import numpy as np
 from ctxdask.context.cooccurrence import Cooccurrence
 from ctxdask.context.sampling import centres
 from ctxdask.core.fitted import Parameter
+from ctxdask.core.seeds import generator
 from ctxdask.cues.base import MAX_VOTERS, Cue, Lesson, Model, View
 from ctxdask.rescoring.settings import RescoreSettings
 
+MAX_OFFSETS = 2_000_000  # pairs of objects; more are thinned at random
 Pairs = list[tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
@@ -21,11 +23,13 @@ class CooccurrenceCue(Cue):
         self.scores = 2 if settings.votes == "both" else 1
 
     def study(self, lessons: Sequence[Lesson], seed: int) -> Pairs:
-        studied = []
-        for lesson in lessons:
-            objects = lesson.objects[:MAX_VOTERS]
+        studied, by_image = [], [lesson.objects[:MAX_VOTERS] for lesson in lessons]
+        share = MAX_OFFSETS / max(sum(len(objects) * (len(objects) - 1) for objects in by_image), 1)
+        for lesson, objects in zip(lessons, by_image, strict=True):
             places = centres(objects.box) / lesson.view.size
             pairs = np.argwhere(~np.eye(len(objects), dtype=bool))
+            if share < 1:
+                pairs = pairs[generator(seed, "pairs", lesson.view.scene.name).random(len(pairs)) < share]
             studied.append((places[pairs[:, 1]] - places[pairs[:, 0]], objects.label[pairs], objects.label))
         return studied
 

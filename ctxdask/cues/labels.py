@@ -76,7 +76,10 @@ class LabelsCue(Cue):
             np.isin(np.arange(len(found)), rows), np.cumsum([len(x.outcome) for x in lessons])[:-1]
         )
         vectors = np.concatenate(
-            [_relations(x.view, companions)[own] for x, own in zip(lessons, chosen, strict=True)]
+            [
+                _relations(x.view.for_one_use(), companions)[own]
+                for x, own in zip(lessons, chosen, strict=True)
+            ]
         )
         return Rows(
             companions,

@@ -38,7 +38,8 @@ class Samples:
     boxes: Boxes  # the flag holds a Kind
     vectors: np.ndarray
     present: np.ndarray  # (images, labels): whether the image holds the label, or may
-    covered: np.ndarray  # (boxes, labels): whether the box overlaps an object of the label
+    backgrounds: np.ndarray  # the rows of the random boxes
+    covered: np.ndarray  # (backgrounds, labels): whether the box overlaps an object of the label
 
 
 class LinearCue(Cue):
@@ -58,19 +59,21 @@ class LinearCue(Cue):
         boxes = Boxes.join([self._candidates(x, shapes, count, seed) for x in lessons], number_images=True)
         boxes = self._within_caps(boxes[boxes.ranking()])
         width = self.describe(lessons[0].view.scene, boxes.box[:0]).shape[1]
-        vectors, covered = (
+        vectors, backgrounds = (
             np.empty((len(boxes), width), np.float32),
-            np.zeros((len(boxes), self.n_labels), bool),
+            np.flatnonzero(boxes.flag == Kind.BACKGROUND),
         )
+        covered = np.zeros((len(backgrounds), self.n_labels), bool)
         present = np.zeros((len(lessons), self.n_labels), bool)
         ends = np.cumsum(np.bincount(boxes.image, minlength=len(lessons)))
         for image, rows in enumerate(np.split(np.argsort(boxes.image, kind="stable"), ends[:-1])):
             lesson = lessons[image]
             vectors[rows] = self.describe(lesson.view.scene, boxes.box[rows])
             present[image, lesson.truth.label if lesson.complete else slice(None)] = True
-            row, other = np.nonzero(overlaps(boxes.box[rows], lesson.truth.box) > 0.1)
-            covered[rows[row], lesson.truth.label[other]] = True
-        return Samples(boxes, vectors, present, covered)
+            drawn = rows[boxes.flag[rows] == Kind.BACKGROUND]
+            row, other = np.nonzero(overlaps(boxes.box[drawn], lesson.truth.box) > 0.1)
+            covered[np.searchsorted(backgrounds, drawn[row]), lesson.truth.label[other]] = True
+        return Samples(boxes, vectors, present, backgrounds, covered)
 
     def _within_caps(self, ranked: Boxes) -> Boxes:
         """Drop the boxes that no SVM would reach."""
@@ -120,14 +123,16 @@ class LinearCue(Cue):
 
     def _rows(self, studied: Samples, images: np.ndarray, label: int) -> tuple[np.ndarray, np.ndarray]:
         boxes, present = studied.boxes, studied.present[:, label]
-        usable = images[boxes.image]
-        own = usable & (boxes.label == label)
-        objects = np.flatnonzero(own & (boxes.flag == Kind.OBJECT))
+        own = np.flatnonzero(boxes.label == label)
+        own = own[images[boxes.image[own]]]
+        objects, mistakes = (own[boxes.flag[own] == kind] for kind in (Kind.OBJECT, Kind.MISTAKE))
         mostly_present = np.count_nonzero(images & present) > 0.8 * np.count_nonzero(images)
-        clear = ~studied.covered[:, label] if mostly_present else ~present[boxes.image]
-        kinds = own & (boxes.flag == Kind.MISTAKE), usable & clear & (boxes.flag == Kind.BACKGROUND)
+        drawn_in = boxes.image[studied.backgrounds]
+        clear = ~studied.covered[:, label] if mostly_present else ~present[drawn_in]
         wanted = _negatives_for(len(objects))
-        return objects, np.concatenate([np.flatnonzero(kind)[:wanted] for kind in kinds])
+        return objects, np.concatenate(
+            [mistakes[:wanted], studied.backgrounds[images[drawn_in] & clear][:wanted]]
+        )
 
     def output(self, model: Model, scene: Scene, boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The standardised output of each box's label's SVM."""

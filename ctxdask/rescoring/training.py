@@ -64,7 +64,7 @@ def _fit_cue(settings: RescoreSettings, name: str, training: TrainingSet, ground
         model = arrays(cue.fit(studied, ground.fold != fold))
         for image in np.flatnonzero(ground.fold == fold):
             if len(lessons[image].outcome):
-                columns[image] = cue.columns(model, lessons[image].view).astype(np.float32)
+                columns[image] = cue.columns(model, lessons[image].view.for_one_use()).astype(np.float32)
     stacked = np.concatenate([columns[image] for image in sorted(columns)]) if columns else np.zeros((0, 0))
     return FittedCue(cue.fit(studied, np.ones(len(lessons), bool)), stacked, cue.scores)
 

@@ -116,3 +116,11 @@ def test_labels_learns_that_one_label_makes_another_likely(lessons):
 def test_overlap_marks_only_a_weaker_repeat_of_the_same_label(lessons):
     view = view_of(lessons[0].view.scene, [[0, 0, 10, 10], [0, 0, 10, 8], [0, 0, 10, 10]], [0, 0, 1], 0.0)
     np.testing.assert_allclose(learn("overlap", lessons)[0].columns({}, view)[:, 0], [1, 1 - 0.5 * 0.8, 1])
+
+
+def test_pairs_past_the_cap_are_thinned_evenly(lessons, monkeypatch):
+    whole = learn("cooccurrence", lessons)[1]["density"].values
+    monkeypatch.setattr("ctxdask.cues.cooccurrence.MAX_OFFSETS", 200)  # of 400
+    cue, parameters = learn("cooccurrence", lessons)
+    assert 160 < sum(len(offsets) for offsets, _, _ in cue.study(lessons, 0)) < 240
+    assert np.corrcoef(whole.ravel(), parameters["density"].values.ravel())[0, 1] > 0.9
