@@ -12,11 +12,11 @@ from ctxdask.core.boxes import CORNERS, Boxes, Flag
 from ctxdask.core.errors import InputError
 from ctxdask.formats.compact import Texts, gather
 from ctxdask.formats.files import Place
-from ctxdask.formats.source import Source, encode, sound_boxes, yes_or_no
+from ctxdask.formats.source import Source, encode, refuse_crowding, sound_boxes, yes_or_no
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _SURE_DECIMAL_MARK = re.compile(r"(?<=\b0)[.,]|(?<=\d\d)[.,]|[.,](?!\d{3}\b)")
-_CHUNK_ROWS = 100_000
+_CHUNK_CELLS = 800_000
 _SPELLINGS = {  # in lower case, without spaces or underscores; the first that is present wins
     "image": ("image", "filename", "file", "imagename", "imagepath", "path", "imageid"),
     "label": ("label", "classname", "labelname", "name", "class", "category"),
@@ -63,7 +63,8 @@ def read_csv(file: Place, *, scored: bool) -> Source:
             with pd.read_csv(
                 lines, sep=layout.separator, decimal=layout.decimal, header=None,
                 names=range(layout.width + 1), dtype=text, keep_default_na=False, na_values=[""],
-                skip_blank_lines=False, skipinitialspace=True, chunksize=_CHUNK_ROWS, low_memory=False,
+                skip_blank_lines=False, skipinitialspace=True, low_memory=False,
+                chunksize=_CHUNK_CELLS // (layout.width + 1),
             ) as chunks:  # fmt: skip
                 boxes = gather(_Chunk(file, layout, rows).boxes(images, labels, notes) for rows in chunks)
         except pd.errors.ParserError as error:
@@ -133,6 +134,7 @@ class _Chunk:
         self.refuse(used & (image < 0), "the image is blank")
         self.refuse(used & (label < 0), "the label is blank")
         kept = np.flatnonzero(used)
+        refuse_crowding(self.file, image[kept], images)  # now, and not after millions of rows more
         return sound_boxes(
             Boxes.of(box, label, score, image, flag)[kept], lambda n: self.where(kept[n]), notes
         )

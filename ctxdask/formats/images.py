@@ -83,7 +83,10 @@ def image_size(image: bytes | BinaryIO) -> tuple[int, int]:
     try:
         return _header(data)[0]
     except ImageError:
-        return _header(data + file.read(MAX_FILE_BYTES))[0]
+        if file.seek(0, io.SEEK_END) > MAX_FILE_BYTES:
+            raise
+        file.seek(0)
+        return _header(file.read())[0]
 
 
 def decode_image(data: bytes) -> np.ndarray:

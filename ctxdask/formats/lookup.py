@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -12,8 +11,9 @@ import numpy as np
 
 from ctxdask.core.errors import InputError
 from ctxdask.core.text import some
-from ctxdask.formats.files import Place
+from ctxdask.formats.files import MAX_WHOLE_FILE_BYTES, Place
 from ctxdask.formats.images import ImageList, stem
+from ctxdask.formats.source import as_typed
 
 _SEVERAL = -2
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
@@ -113,7 +113,7 @@ class _Index:
 
 
 def _plain(path: str) -> str:
-    return unicodedata.normalize("NFC", path.strip()).replace("\\", "/").removeprefix("./").lower()
+    return as_typed(path.strip()).replace("\\", "/").removeprefix("./").lower()
 
 
 def _file_stem(path: str) -> str:
@@ -127,8 +127,7 @@ def _number(name: str) -> str:
 
 def read_list(file: Place) -> list[str]:
     """One image a line. Blank lines, `# comments`, quotes and the devkit's column of flags are dropped."""
-    with file.open_text() as text:
-        lines = [line.strip().strip('"') for line in text]
+    lines = [line.strip().strip('"') for line in file.read_text(MAX_WHOLE_FILE_BYTES).splitlines()]
     lines = [line for line in lines if line and not line.startswith("# ")]
     flagged = [re.fullmatch(r"(\S+)\s+(?:-?1|0)", line) for line in lines]
     if all(flagged):

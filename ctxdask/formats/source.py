@@ -1,7 +1,9 @@
 """What every reader returns, and the checks that all formats share."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,12 @@ import numpy as np
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.core.text import count
+from ctxdask.formats.compact import tally
 from ctxdask.formats.files import Place
 
+MAX_BOXES_PER_IMAGE = 10_000
 MAX_COORDINATE = 10**7
+TOO_MANY_BOXES = f"is over the limit of {MAX_BOXES_PER_IMAGE:,} boxes for one image; keep the best"
 
 _YES, _NO = ("1", "1.0", "true", "yes", "y"), ("0", "0.0", "false", "no", "n")
 
@@ -57,6 +62,19 @@ def sound_boxes(boxes: Boxes, where: Callable[[int], str], notes: list[str]) -> 
         f"left out {count(empty.sum(), 'empty box', 'es')}, the first at {where(int(empty.argmax()))}"
     )
     return boxes[~empty]
+
+
+def refuse_crowding(where: Place, image: np.ndarray, names: Iterable[str]) -> None:
+    """Check the limit on one image's boxes. `image` holds each box's position in `names`."""
+    counts = tally(image, image.max(initial=0) + 1)
+    if counts.max() > MAX_BOXES_PER_IMAGE:
+        name = next(islice(names, int(counts.argmax()), None))
+        raise InputError(f"{where}: {name!r} {TOO_MANY_BOXES}")
+
+
+def as_typed(name: str) -> str:
+    """One spelling of what looks the same: macOS writes é as two characters, and editors no-break spaces."""
+    return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def number(text: str | None, where: str) -> float:

@@ -13,13 +13,10 @@ from ctxdask.formats.compact import gather, sort_in_place, tally
 from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.labels import name_labels
-from ctxdask.formats.names import read_names
 from ctxdask.formats.recognise import read_detections, read_truth
 from ctxdask.formats.selection import Placed, select
 from ctxdask.formats.sizes import to_pixels
-from ctxdask.formats.source import Source
-
-MAX_BOXES_PER_IMAGE = 10_000
+from ctxdask.formats.source import Source, refuse_crowding
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,7 @@ def load_split(
     folder = Place.of(images) if images else None
     true_sources = [read_truth(location, folder) for location in truth]
     scored_sources = [read_detections(location) for location in detections]
-    name_labels(true_sources, scored_sources, read_names(names) if names else {}, rename or {})
+    name_labels(true_sources, scored_sources, names, rename or {})
     notes = [note for source in (*true_sources, *scored_sources) for note in source.notes]
     chosen = select(folder, true_sources, scored_sources, Place.of(subset) if subset else None, notes)
     placed = [*chosen.truth, *chosen.detections]
@@ -121,11 +118,7 @@ def _merge(placed: Sequence[Placed], labels: list[str], images: ImageList, uniqu
     if unique:  # as when a verdict is in the files of two rounds
         rows = np.column_stack([boxes.box, boxes.label, boxes.image, boxes.flag])
         boxes = boxes[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
-    if (counts := tally(boxes.image, len(images))).max() > MAX_BOXES_PER_IMAGE:
-        raise InputError(
-            f"{placed[0][0].place}: {images.names[counts.argmax()]!r} has {counts.max():,} boxes, over the "
-            f"limit of {MAX_BOXES_PER_IMAGE:,} for one image; keep the best"
-        )
+    refuse_crowding(placed[0][0].place, boxes.image, images.names)
     return boxes
 
 

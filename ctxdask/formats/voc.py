@@ -1,10 +1,11 @@
 """PASCAL VOC: XML annotations and the devkit's result files. Pixels count from 1, both ends included."""
 
+import io
 import re
 from array import array
 from collections.abc import Sequence
 from urllib.parse import unquote
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
 import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
@@ -14,6 +15,8 @@ from ctxdask.core.errors import InputError
 from ctxdask.formats.files import Place
 from ctxdask.formats.source import Source, encode, number, numbers, sound_boxes, yes_or_no
 
+MAX_XML_DEPTH = 32
+MAX_XML_ELEMENTS = 300_000
 RESULT_FILE = re.compile(r"(?:comp\d+_(?:.*?_)??)?det_[^_]+_(.+)\.txt", re.IGNORECASE)
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -50,14 +53,38 @@ def read_annotations(folder: Place, paths: Sequence[str]) -> Source:
     return Source(folder, "voc", images, list(labels), boxes, notes, np.array(sizes).reshape(-1, 2))
 
 
+class _BoundedTree(TreeBuilder):
+    """Stops at the limits while the file is still being parsed."""
+
+    def __init__(self, file: Place) -> None:
+        super().__init__()
+        self._file, self._depth, self._elements = file, 0, 0
+
+    def start(self, tag: str, attributes: dict[str, str], /) -> Element:
+        self._depth, self._elements = self._depth + 1, self._elements + 1
+        if self._depth > MAX_XML_DEPTH:
+            raise InputError(f"{self._file}: nests deeper than the limit of {MAX_XML_DEPTH} levels")
+        if self._elements > MAX_XML_ELEMENTS:
+            raise InputError(f"{self._file}: is over the limit of {MAX_XML_ELEMENTS:,} XML elements")
+        return super().start(tag, {})
+
+    def end(self, tag: str, /) -> Element:
+        self._depth -= 1
+        return super().end(tag)
+
+
 def _read_annotation(file: Place) -> tuple[list[float], list[tuple[str, Flag, list[float]]]]:
     data = file.read_bytes()
     try:
-        root = ElementTree.fromstring(data.lstrip())
+        parser = ElementTree.XMLParser(target=_BoundedTree(file))
+        root = ElementTree.parse(io.BytesIO(data.lstrip()), parser).getroot()
+    except InputError:
+        raise
     except DefusedXmlException:
         raise InputError(f"{file}: declares XML entities, of which the limit is 0") from None
     except (ParseError, ValueError, LookupError) as error:
         raise InputError(f"{file}: not valid XML: {error}") from None
+    assert root is not None
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
     if root.tag != "annotation":

@@ -9,7 +9,7 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.formats.files import Place
 from ctxdask.formats.names import read_names
-from ctxdask.formats.source import Source, numbers, sound_boxes
+from ctxdask.formats.source import MAX_BOXES_PER_IMAGE, TOO_MANY_BOXES, Source, numbers, sound_boxes
 
 CLASSES_FILE = "classes.txt"
 LARGEST_SHARE = 2  # a box may reach outside its image, but larger values are pixels
@@ -32,12 +32,14 @@ def read_yolo(folder: Place, paths: Sequence[str], *, scored: bool) -> Source:
     """Labels, or with `scored` predictions. A polygon gives its bounding box."""
     rows = array("d")
     for image, text in enumerate(folder.map(Place.read_text, paths)):
-        file = folder / paths[image]
+        file, limit = folder / paths[image], len(rows) + 8 * MAX_BOXES_PER_IMAGE
         for line_number, line in enumerate(text.splitlines(), 1):
             if (fields := line.split()) and not fields[0].startswith("#"):
                 values = numbers(fields, file, line_number)
                 if fault := _fault(values, scored):
                     raise InputError(f"{file}, line {line_number}: {fault}")
+                if len(rows) == limit:
+                    raise InputError(f"{file}: {TOO_MANY_BOXES}")
                 score = values.pop() if scored else 0
                 rows.extend((*_corners(values[1:]), values[0], score, image, line_number))
     table = np.frombuffer(rows).reshape(-1, 8)

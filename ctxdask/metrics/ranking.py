@@ -52,7 +52,7 @@ class Ranking:
             outcomes = match_at(truth, detections, settings.protocol, np.array([settings.iou]))
         if settings.protocol == "localization":
             rows = rows[_label_is_present(detections, truth)[rows]]
-        hits = np.flatnonzero(outcomes.any(axis=0)[rows]).astype(np.int32)
+        hits = np.flatnonzero(np.logical_or.reduce(outcomes)[rows]).astype(np.int32)
         counted = truth.flag == Flag.COUNTED
         return cls(
             settings.protocol,

@@ -136,6 +136,28 @@ def test_coco_results_need_names_and_may_hold_stems(files):
         assert files.detections("d.json", **options) == [("000005", "cat", 0.5, *CORNERS)]
 
 
+@pytest.mark.parametrize(
+    ("names", "ids", "labels"),
+    [
+        ("[dog, cat, cow]", [0, 1], ["dog", "cat"]),
+        ("[dog, cat, cow]", [1, 3], ["dog", "cow"]),
+        ("[dog]", [1], ["dog"]),
+        ("[__background__, dog, cat]", [1], ["dog"]),
+        ("{1: dog, 2: cat}", [1], ["dog"]),
+        ("[dog, cat, cow]", [1, 2], None),
+        ("[dog, cat, cow]", [1, 3, 90], None),  # as when Ultralytics writes COCO's own 91 ids
+    ],
+)
+def test_ultralytics_json_counts_from_0_or_1_beside_the_same_yaml(files, names, ids, labels):
+    files.write("predictions.json", [{**result(5, n), "file_name": "000005.jpg"} for n in ids])
+    yaml = files.write("data.yaml", f"names: {names}")
+    if labels:
+        assert [row[1] for row in files.detections("predictions.json", names=yaml)] == labels
+    else:
+        with pytest.raises(InputError, match="do not show whether 'dog' is 0 or 1"):
+            files.load(detections="predictions.json", names=yaml)
+
+
 def test_image_order_follows_coco_ids(files):
     files.write("t.json", coco())
     assert files.load("t.json").image_order.tolist() == [1, 0]
@@ -252,7 +274,7 @@ def test_csv_spellings(files, text):
 )
 @pytest.mark.parametrize("before", [0, 3, 4])
 def test_csv_faults_name_the_line(files, monkeypatch, row, message, before):
-    monkeypatch.setattr(csv_table, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr(csv_table, "_CHUNK_CELLS", 16)
     files.write("d.csv", "title\n" + HEADER + "b,cat,1,1,1,2,5\n" * before + row)
     with pytest.raises(InputError, match=rf"d\.csv, line {before + 3}: {message}"):
         files.load(detections="d.csv")
@@ -285,5 +307,5 @@ def test_chunks_do_not_change_a_csv(files, monkeypatch):
     random = np.random.default_rng(0)
     rows = [(str(random.choice(["b", "000005"])), f"k{n % 7}", n, *CORNERS) for n in range(50)]
     files.write("d.csv", HEADER + "\n".join(",".join(map(str, row)) for row in rows))
-    monkeypatch.setattr(csv_table, "_CHUNK_ROWS", 4)
+    monkeypatch.setattr(csv_table, "_CHUNK_CELLS", 32)
     assert files.detections("d.csv") == sorted(rows, key=lambda row: row[0])

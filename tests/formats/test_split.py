@@ -116,13 +116,18 @@ def test_an_unreadable_image_keeps_its_truth(files):
     assert "'b'" in split.notes[0]
 
 
-def test_limits(files):
-    files.write("d.csv", table(*["b,cat"] * 10_001))
-    with pytest.raises(InputError, match="'b' has 10,001 boxes, over the limit of 10,000"):
-        files.load(detections="d.csv")
-    files.write("t/b.xml", bytes(2**24 + 1))
-    with pytest.raises(InputError, match="over the limit of 16,777,216"):
-        files.load("t")
+def test_the_limit_on_boxes_counts_every_file(files):
+    files.write("d.csv", table(*["b,cat"] * 5_000))
+    files.write("one.csv", table("b,cat"))
+    assert len(files.load(detections=["d.csv", "d.csv"]).detections) == 10_000
+    with pytest.raises(InputError, match="'b' is over the limit of 10,000 boxes"):
+        files.load(detections=["d.csv", "d.csv", "one.csv"])
+
+
+def test_a_no_break_space_is_a_space(files):
+    files.image("images/my cat.jpg")
+    files.write("d.csv", table("my\xa0cat,big\xa0cat", "b,big cat"))
+    assert [row[:2] for row in files.detections("d.csv")] == [("b", "big cat"), ("my cat", "big cat")]
 
 
 def test_urls_read_as_paths_do(files):
