@@ -21,7 +21,7 @@ def print_status(output: Output, verify: bool) -> bool:
     """Print each group's state, the failed images and any damage. Return whether there is no damage."""
     stores, journal, holder = output.stores(), output.read_journal(), output.lease().holder()
     if holder:
-        print(f"A job is running ({holder}).")
+        print(f"A job is running ({holder}), at: {journal.get('stage') or 'its start'}.")
     else:
         print(
             "The last job finished."

@@ -14,9 +14,10 @@ from ctxdask.core.fitted import Step
 from ctxdask.core.text import some
 from ctxdask.rescoring.overfit import seen_training_note
 from ctxdask.stages.evaluate import evaluation_stage, figures
+from ctxdask.stages.gather import gather
 from ctxdask.stages.inventory import Collection
 from ctxdask.stages.models import StoredModel
-from ctxdask.stages.pack import gather, pack_stage
+from ctxdask.stages.pack import pack_stage
 from ctxdask.stages.plan import Plan
 from ctxdask.stages.rescore import load_rescorer, rescore_blocks
 from ctxdask.stages.runner import Runner, WholeStage

@@ -15,8 +15,8 @@ from ctxdask.metrics.intervals import gain_interval
 from ctxdask.metrics.matching import match
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.stages.block import ImageBlock
+from ctxdask.stages.gather import gather, gather_column, take_in_place
 from ctxdask.stages.inventory import Collection
-from ctxdask.stages.pack import gather, gather_column
 from ctxdask.stages.plan import Plan
 from ctxdask.stages.runner import WholeStage
 from ctxdask.store.group import Group, Mark, fingerprint
@@ -56,17 +56,17 @@ class _Scoring:
         return target.write(None, key, [], notes)
 
     def _compare(self, scored: np.ndarray, source: str, calibrated: bool) -> dict[str, Any]:
-        def in_name_order(boxes: Boxes) -> Boxes:
-            boxes = boxes[scored[boxes.image]]
-            return boxes[np.argsort(boxes.image, kind="stable")]
+        def in_name_order(group: str) -> tuple[Boxes, np.ndarray]:
+            boxes = gather(self.blocks, group, self.labels)
+            rows = np.flatnonzero(scored[boxes.image])
+            rows = rows[np.argsort(boxes.image[rows], kind="stable")]
+            return take_in_place(boxes, rows), rows
 
-        truth = in_name_order(gather(self.blocks, "truth", self.labels))
-        results = gather(self.blocks, source, self.labels)
-        sides = {"after": in_name_order(results)}
+        truth, (after, rows) = in_name_order("truth")[0], in_name_order(source)
+        sides = {"after": after}
         if source == "scored":
-            sides["before"] = in_name_order(
-                replace(results, score=gather_column(self.blocks, source, "detector_score"))
-            )
+            sides["before"] = replace(after, score=gather_column(self.blocks, source, "detector_score", rows))
+        del rows
         size = int(scored.sum()), len(self.labels)
         report: dict[str, Any] = {"curves": {}}
         for side, boxes in sides.items():

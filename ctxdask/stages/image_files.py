@@ -24,7 +24,7 @@ def image_files(collection: Collection, places: Sequence[int]) -> list[ImageFile
     return [ImageFile(images.names[place], images.paths[place], int(images.sizes[place])) for place in places]
 
 
-def _read(folder: Folder, files: Sequence[ImageFile]) -> Iterator[bytes | ImageError]:
+def read_files(folder: Folder, files: Sequence[ImageFile]) -> Iterator[bytes | ImageError]:
     """A file's own fault fails its image. Any other error is the storage's, and fails the task."""
     own_faults = (FileNotFoundError, PermissionError) if folder.is_local else FileNotFoundError
     contents = iter(folder.try_read([file.path for file in files if file.size <= MAX_FILE_BYTES]))
@@ -49,7 +49,7 @@ def process_files(
     with sandbox.session(work) as session:
         for start in range(0, len(files), _FILES_AT_ONCE):
             some = files[start : start + _FILES_AT_ONCE]
-            contents = list(_read(folder, some))
+            contents = list(read_files(folder, some))
             readable = [(f.name, c) for f, c in zip(some, contents, strict=True) if isinstance(c, bytes)]
             outcomes = (
                 outcome

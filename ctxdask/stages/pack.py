@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Step
 from ctxdask.stages.block import ImageBlock
+from ctxdask.stages.gather import gather, gather_column, take_in_place
 from ctxdask.stages.inventory import Collection
 from ctxdask.stages.runner import WholeStage
 from ctxdask.store import schema
@@ -16,24 +16,11 @@ from ctxdask.store.arrays import Variable
 from ctxdask.store.group import Group, Mark, fingerprint
 
 
-def gather(
-    blocks: Sequence[ImageBlock], group: str, labels: Sequence[str], rename: Mapping[str, str] | None = None
-) -> Boxes:
-    """The blocks' boxes in block order, with `image` as the place in the job."""
-    return Boxes.join([block.placed(block.boxes(group, labels, rename)) for block in blocks])
-
-
-def gather_column(blocks: Sequence[ImageBlock], group: str, name: str) -> np.ndarray:
-    """Another column of the rows that `gather` gives, of a group that holds only live rows."""
-    return np.concatenate([block.read(group, [name])[name] for block in blocks])
-
-
 def _label_ranks(label: np.ndarray) -> np.ndarray:
     """Each row's place among the rows of its label."""
-    order = np.argsort(label, kind="stable")
-    counts = np.bincount(label)
-    rank = np.empty(len(label), np.int64)
-    rank[order] = np.arange(len(label)) - np.repeat(np.cumsum(counts) - counts, counts)
+    rank, counts = np.empty(len(label), np.int64), np.bincount(label)
+    rank[np.argsort(label, kind="stable")] = np.arange(len(label))
+    rank -= (np.cumsum(counts) - counts)[label]
     return rank
 
 
@@ -66,15 +53,16 @@ def _pack(
         rank = _label_ranks(boxes.label[order])
         if top is not None:
             order, rank = order[rank < top], rank[rank < top]
-        boxes = boxes[order]
-        places, image = np.unique(boxes.image, return_inverse=True)
+        boxes = take_in_place(boxes, order)
+        places = np.flatnonzero(has_rows := np.bincount(boxes.image) > 0)
+        image = (np.cumsum(has_rows, dtype=np.int32) - 1)[boxes.image]
         values = {**vars(boxes), "image": image, "rank": rank, "label_name": labels}
         yield from schema.fill(schema.RANKED, **values, **_image_columns(blocks, places))
         del boxes, values, image, rank
         if parts is not None:
             yield schema.PART, parts
             for variable in schema.EXPLANATION:
-                yield variable, gather_column(blocks, source, variable.name)[order]
+                yield variable, gather_column(blocks, source, variable.name, order)
 
     return target.write(None, key, columns())
 

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import distributed
@@ -77,8 +77,7 @@ class Runner:
         group = damage.group
         self.note(f"{group.folder.url} was damaged ({damage.detail}). That part is made again.")
         Store(group.store).unlist(group.name)
-        if mark := group.mark(damage.block):
-            group.remove(damage.block, mark)
+        group.forget(damage.block)
 
     def confirm(self, store: Store, group: str) -> None:
         """Record that a listed group is up to date."""
@@ -92,7 +91,7 @@ class Runner:
     def _working(self, title: str, groups: Sequence[tuple[Store, str]]) -> Iterator[None]:
         self.client  # noqa: B018  (old results stay listed if there is no cluster to be had)
         self.lease.check()
-        self.journal["running"] = [_address(*group) for group in groups]
+        self.journal |= {"stage": title, "running": [_address(*group) for group in groups]}
         self.save_journal()
         for store, group in groups:
             store.unlist(group)
@@ -101,7 +100,7 @@ class Runner:
         self.lease.check()
         seconds = self.journal["seconds"]
         seconds[title] = round(seconds.get(title, 0) + time.monotonic() - started, 3)
-        self.journal["running"] = []
+        self.journal |= {"stage": None, "running": []}
 
     def create(self, store: Store) -> None:
         store.create()
@@ -128,7 +127,8 @@ class Runner:
         for group, attributes in stage.writes.items():
             for unused in marks[group].keys() - stage.images.keys():
                 stage.store.unlist(group)
-                stage.store.group(group).remove(unused, marks[group].pop(unused))
+                stage.store.group(group).forget(unused)
+                del marks[group][unused]
             stage.store.publish(group, marks[group], attributes)
             self.confirm(stage.store, group)
         return marks
@@ -144,7 +144,7 @@ class Runner:
             return [Step(stage.title.replace(" ", "_"), stage.task(block, outdated[block]))]
 
         with contextlib.closing(Progress(stage.title, total, done, "images")) as progress:
-            for block, written in tasks.execute(self.client, order, graph, lambda _: self.lease.check()):
+            for block, written in tasks.execute(self.client, self.lease, order, graph):
                 for group, mark in written.items():
                     marks[group][block] = mark
                 stage.observe(block, {group: marks[group][block] for group in marks})
@@ -163,12 +163,8 @@ class Runner:
             self.journal["tasks"] += steps
             groups = [(stages[number].store, stages[number].group) for number in graphs]
             with self._working(title, groups), contextlib.closing(Progress(title, steps, 0, "steps")) as bar:
-
-                def tick(finished: int) -> None:
-                    self.lease.check()
-                    bar.advance(finished)
-
-                marks.update(tasks.execute(self.client, graphs, graphs.__getitem__, tick))
+                advance = partial(bar.advance, 1)
+                marks.update(tasks.execute(self.client, self.lease, graphs, graphs.__getitem__, advance))
         for number, stage in enumerate(stages):
             self.publish(stage, marks[number])
         return [marks[number] for number in range(len(stages))]
@@ -185,11 +181,7 @@ class Runner:
     def run_task(self, title: str, task: Callable[[], Any]) -> None:
         """Run work that writes no group."""
         with self._working(title, []):
-            list(
-                tasks.execute(
-                    self.client, [title], lambda _: [Step(title, task)], lambda _: self.lease.check()
-                )
-            )
+            list(tasks.execute(self.client, self.lease, [title], lambda _: [Step(title, task)]))
 
     def publish(self, stage: WholeStage, mark: Mark) -> None:
         stage.store.publish(stage.group, {None: mark}, {"fingerprint": mark.key, **stage.attributes(mark)})

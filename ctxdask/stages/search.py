@@ -124,7 +124,7 @@ def search_blocks(
             return dict(sum((Counter(mark.notes["counts"]) for mark in marks.values()), Counter()))
         collection.store.unlist("candidates")
         for number in too_strict:
-            collection.store.group("candidates").remove(number, marks[number])
+            collection.store.group("candidates").forget(number)
 
 
 def _detect_block(

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from ctxdask.core.errors import CtxdaskError
 from ctxdask.core.fitted import Step
+from ctxdask.store.lease import Fence, Lease
 
 Item = TypeVar("Item", bound=Hashable)
 
@@ -31,38 +32,41 @@ def _use_one_thread() -> None:
     threadpool_limits(1)
 
 
-def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+def _attempt(fence: Fence, function: Callable[..., Any], *arguments: Any) -> Any:
     """Run on a worker, waiting out storage errors that may pass. Every task can be repeated."""
     _use_one_thread()
-    for attempt in range(_ATTEMPTS - 1):
-        try:
-            return function(*arguments)
-        except OSError as error:
-            if error.errno in _LASTING_ERRORS:
-                raise
-            time.sleep(2**attempt)
-    return function(*arguments)
+    with fence.raised():
+        for attempt in range(_ATTEMPTS - 1):
+            try:
+                return function(*arguments)
+            except OSError as error:
+                if error.errno in _LASTING_ERRORS:
+                    raise
+                time.sleep(2**attempt)
+        return function(*arguments)
 
 
-def _submit(client: distributed.Client, graph: Sequence[Step]) -> list[distributed.Future]:
+def _submit(client: distributed.Client, fence: Fence, graph: Sequence[Step]) -> list[distributed.Future]:
     futures: dict[str, distributed.Future] = {}
     for step in graph:
         # Dask groups its timings by the words before the first hyphen.
         key = f"{step.key}-{uuid.uuid4().hex}"
-        futures[step.key] = client.submit(_attempt, step.run, *(futures[n] for n in step.needs), key=key)
+        inputs = (futures[need] for need in step.needs)
+        futures[step.key] = client.submit(_attempt, fence, step.run, *inputs, key=key)
     return list(futures.values())
 
 
 def execute(
     client: distributed.Client,
+    lease: Lease,
     items: Iterable[Item],
     graph_of: Callable[[Item], Sequence[Step]],
-    on_tick: Callable[[int], None],
+    on_step: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[Item, Any]]:
     """Yield each item with the result of its graph's last step, as they finish.
 
     A step is called with the results of those that it needs. A graph is built only when it is submitted,
-    so it can use what earlier items found. `on_tick` is told how many steps have just finished.
+    so it can use what earlier items found. `on_step` is called as each step ends.
     """
     waiting = deque(items)
     running: dict[str, tuple[Item, distributed.Future]] = {}
@@ -71,20 +75,20 @@ def execute(
     window, measured = 0, 0.0
     try:
         while waiting or running:
+            lease.check()
             if time.monotonic() - measured > 5:  # workers may join and leave
                 window, measured = 2 * sum(_threads(client)) + 1, time.monotonic()
             while waiting and len(running) < window:
                 item = waiting.popleft()
-                futures = _submit(client, graph_of(item))
+                futures = _submit(client, lease.fence, graph_of(item))
                 running[str(futures[-1].key)] = item, futures[-1]
                 while futures:  # keep no step's result alive for longer than the graph needs it
                     futures.pop().add_done_callback(lambda future: ended.put(str(future.key)))
             try:
                 key = ended.get(timeout=1)
             except queue.Empty:
-                on_tick(0)
                 continue
-            on_tick(1)
+            on_step()
             if key not in running:
                 continue
             item, future = running.pop(key)

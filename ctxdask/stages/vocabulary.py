@@ -12,7 +12,7 @@ from ctxdask.core.fitted import Step
 from ctxdask.core.seeds import shuffled
 from ctxdask.features import index
 from ctxdask.formats.images import image_size
-from ctxdask.stages.image_files import image_files, process_files
+from ctxdask.stages.image_files import image_files, process_files, read_files
 from ctxdask.stages.imaging import Sampling
 from ctxdask.stages.inventory import Collection
 from ctxdask.stages.models import StoredModel, model_attributes
@@ -34,8 +34,8 @@ def _suitable_cells(features: str, train: Collection, seed: int) -> int:
     labelled = np.unique(truth.image)
     places = labelled[shuffled((split.images.names[p] for p in labelled), seed, "cells")[:_IMAGES_MEASURED]]
     relative = [np.empty((0, 4))]
-    contents = (Folder(str(split.folder)).try_read([split.images.paths[place]])[0] for place in places)
-    for place, content in zip(places, contents, strict=True):
+    for place, file in zip(places, image_files(train, places.tolist()), strict=True):
+        (content,) = read_files(Folder(str(split.folder)), [file])
         try:
             if isinstance(content, bytes):
                 relative.append(truth.box[truth.image == place] / max(image_size(content)))

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from zarr.storage import MemoryStore
 
 BLOCK_IMAGES = 256
 TABLE_CHUNK_ROWS = 1 << 16
+_ROWS_AT_ONCE = 4 * TABLE_CHUNK_ROWS
 _BLOCK_CHUNK_ROWS = 1 << 14
 _CHUNK_BYTES = 1 << 19
 _CHUNKS_PER_SHARD = 64
@@ -74,13 +75,18 @@ def metadata(variable: Variable, shape: tuple[int, ...], blocks: int | None) -> 
     return json.loads(objects["zarr.json"].to_bytes())
 
 
-def encode(variable: Variable, values: np.ndarray, block: int | None) -> dict[str, bytes]:
-    """The objects that hold `values`, by key within the array. No two blocks share one."""
+def encode(variable: Variable, values: np.ndarray, block: int | None) -> Iterator[dict[str, bytes]]:
+    """The objects that hold `values`, by key within the array, a few at a time. No two blocks share one."""
     objects: dict[str, Any] = {}
     array = _array(variable, values.shape, None if block is None else block + 1, objects)
-    if values.size:
-        array[... if block is None else block] = values
-    return {key: buffer.to_bytes() for key, buffer in objects.items() if key != "zarr.json"}
+    del objects["zarr.json"]
+    pieces: list[tuple[Any, Any]] = [(... if block is None else block, ...)]
+    if block is None and values.ndim:
+        starts = range(0, len(values), _ROWS_AT_ONCE)
+        pieces = [(rows, rows) for rows in (slice(start, start + _ROWS_AT_ONCE) for start in starts)]
+    for target, source in pieces if values.size else ():
+        array[target] = values[source]
+        yield {key: objects.pop(key).to_bytes() for key in sorted(objects)}
 
 
 def decode(

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,6 +16,21 @@ from fsspec.implementations.local import LocalFileSystem
 class Entry(NamedTuple):
     size: int
     modified: float
+
+
+def _as_os_error(error: Exception) -> OSError:
+    """An object store's client has errors of its own, as for a lost connection."""
+    return error if isinstance(error, OSError) else OSError(f"{type(error).__name__}: {error}")
+
+
+@contextlib.contextmanager
+def _storage_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        raise _as_os_error(error) from error
 
 
 @dataclass(frozen=True)
@@ -46,9 +61,11 @@ class Folder:
     def is_local(self) -> bool:
         return isinstance(self._fs, LocalFileSystem)
 
+    @_storage_errors()
     def exists(self, name: str = "") -> bool:
         return self._fs.exists(self._path(name))
 
+    @_storage_errors()
     def entries(self) -> dict[str, Entry]:
         """Every object below this folder, by relative path."""
         root = self._path("")
@@ -66,7 +83,8 @@ class Folder:
         """Each object's bytes or error. Names are never taken for patterns."""
         paths = [self._path(name) for name in names]
         unbounded = [None] * len(paths)
-        return self._fs.cat_ranges(paths, unbounded, unbounded, on_error="return") if paths else []
+        contents = self._fs.cat_ranges(paths, unbounded, unbounded, on_error="return") if paths else []
+        return [_as_os_error(each) if isinstance(each, Exception) else each for each in contents]
 
     def read(self, names: Sequence[str]) -> list[bytes | None]:
         """Each object's bytes, or None where it does not exist."""
@@ -79,6 +97,7 @@ class Folder:
     def read_json(self, name: str) -> Any:
         return parse_json(self.read([name])[0])
 
+    @_storage_errors()
     def write(self, objects: Mapping[str, bytes]) -> None:
         """Replace each object whole: a reader sees the old bytes or the new."""
         if not self.is_local:
@@ -99,6 +118,7 @@ class Folder:
     def write_json(self, name: str, value: Any) -> None:
         self.write({name: json.dumps(value, indent=1, allow_nan=False).encode() + b"\n"})
 
+    @_storage_errors()
     def create(self, name: str, content: bytes) -> None:
         """Write a new object, or raise FileExistsError: a conditional write."""
         if self.is_local:
@@ -108,6 +128,7 @@ class Folder:
         else:
             self._fs.pipe_file(self._path(name), content, mode="create")
 
+    @_storage_errors()
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
             with contextlib.suppress(FileNotFoundError):

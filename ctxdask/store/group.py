@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -13,9 +14,12 @@ from ctxdask.core.errors import StoreError
 from ctxdask.store import arrays
 from ctxdask.store.arrays import TABLE_CHUNK_ROWS, Variable
 from ctxdask.store.folder import Entry, Folder, parse_json
+from ctxdask.store.lease import check_fence
 
 Block = int | None  # None in a group that is written whole: a model or a flat table
 Columns = Iterable[tuple[Variable, Any]]
+
+_OURS = re.compile(r"\w+/c[.\d]*|.*\.partial")
 
 
 class DamageError(StoreError):
@@ -97,30 +101,30 @@ class Group:
 
     def write(self, block: Block, key: str, columns: Columns, notes: Mapping[str, Any] | None = None) -> Mark:
         """Store a block, then its mark. `columns` may be a generator, to hold one in memory at a time."""
-        old = self.mark(block)
-        if old:
-            self.forget(block)
+        self.forget(block)
         mark = Mark(key, {}, {}, dict(notes or {}))
         for variable, given in columns:
             values = np.asarray(given, np.dtypes.StringDType() if variable.dtype == "str" else variable.dtype)
-            encoded = {f"{variable.name}/{k}": v for k, v in arrays.encode(variable, values, block).items()}
-            self.folder.write(encoded)
+            for piece in arrays.encode(variable, values, block):
+                objects = {f"{variable.name}/{name}": data for name, data in piece.items()}
+                self.folder.write(objects)
+                mark.objects.update({path: [len(data), zlib.crc32(data)] for path, data in objects.items()})
             mark.variables[variable.name] = {**asdict(variable), "shape": values.shape}
-            mark.objects.update(
-                {path: [len(data), zlib.crc32(data)] for path, data in sorted(encoded.items())}
-            )
-        self.folder.delete(old.objects.keys() - mark.objects.keys() if old else ())
+            del given, values
         content = mark.to_bytes()
         self._marks.write({_mark_name(block): content})
         return Mark.from_bytes(content) or mark  # as a later run will read it
 
     def forget(self, block: Block) -> None:
         """Remove a block's mark, so that the block is made again."""
+        check_fence()
         self._marks.delete([_mark_name(block)])
 
-    def remove(self, block: Block, mark: Mark) -> None:
-        self.forget(block)
-        self.folder.delete(mark.objects)
+    def sweep(self, marks: Iterable[Mark]) -> None:
+        """Delete the chunks that none of `marks` holds, and what killed writers left."""
+        held = {path for mark in marks for path in mark.objects}
+        self.folder.delete(p for p in self.folder.entries() if p not in held and _OURS.fullmatch(p))
+        self._marks.delete(name for name in self._marks.entries() if name.endswith(".partial"))
 
     def read(
         self, block: Block = None, names: Sequence[str] | None = None, mark: Mark | None = None

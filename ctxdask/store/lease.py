@@ -10,6 +10,9 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Self
 
 import psutil
@@ -19,6 +22,7 @@ from ctxdask.store.folder import Folder
 
 LIFETIME_SECONDS = 60
 _RENEWAL_SECONDS = 10
+_TAKEN_OVER = "Another job took over this output while this one was suspended or cut off."
 
 
 def _machine() -> str:
@@ -31,6 +35,33 @@ def _is_running(pid: int) -> bool:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@dataclass(frozen=True)
+class Fence:
+    """Names a lease to its job's tasks, which may outlive their client, but must not undo a later job."""
+
+    folder: Folder
+    number: int
+
+    @contextlib.contextmanager
+    def raised(self) -> Iterator[None]:
+        token = _fence.set(self)
+        try:
+            yield
+        finally:
+            _fence.reset(token)
+
+
+_fence: ContextVar[Fence | None] = ContextVar("fence", default=None)
+
+
+def check_fence() -> None:
+    """Stop a task whose lease has a successor. The successor's own successor deletes it."""
+    if fence := _fence.get():
+        own, successor = fence.folder.read([str(fence.number), str(fence.number + 1)])
+        if own is None or successor is not None:
+            raise StoreError(_TAKEN_OVER)
 
 
 class Lease:
@@ -53,6 +84,10 @@ class Lease:
         if expired or died or claim.get("released"):
             return number, None
         return number, f"process {claim.get('pid', '?')} on {claim.get('machine', '?').split()[0]}"
+
+    @property
+    def fence(self) -> Fence:
+        return Fence(self._folder, self._number)
 
     def holder(self) -> str | None:
         return self._latest()[1]
@@ -86,7 +121,7 @@ class Lease:
 
     def check(self) -> None:
         if self._lost:
-            raise StoreError("Another job took over this output while this one was suspended or cut off.")
+            raise StoreError(_TAKEN_OVER)
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()

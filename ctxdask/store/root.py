@@ -20,6 +20,10 @@ def _group_node(attributes: Mapping[str, Any], members: Mapping[str, Any] | None
     return node
 
 
+def _content(marks: Mapping[Block, Mark]) -> str:
+    return fingerprint(sorted((block, mark.key, mark.objects) for block, mark in marks.items()))
+
+
 @dataclass(frozen=True)
 class Store:
     """Tasks write blocks; only the job's client changes what the root lists."""
@@ -75,6 +79,8 @@ class Store:
             found += damage
             if len(sound) + len(damage) < attributes["blocks_done"]:
                 found.append(DamageError(self.group(name), None, "a done mark is missing or unreadable"))
+            elif not damage and _content(sound) != attributes["content"]:
+                found.append(DamageError(self.group(name), None, "a block was replaced after it was listed"))
         return found
 
     def unlist(self, name: str) -> None:
@@ -87,12 +93,12 @@ class Store:
 
     def publish(self, name: str, marks: Mapping[Block, Mark], attributes: Mapping[str, Any]) -> None:
         """List a group whose blocks are all done. Blocks shorter than the longest read as padded."""
-        content = fingerprint(sorted((block, mark.key, mark.objects) for block, mark in marks.items()))
         blocks = max((block + 1 for block in marks if block is not None), default=None)
-        attributes = {**attributes, "content": content, "blocks_done": len(marks)}
+        attributes = {**attributes, "content": _content(marks), "blocks_done": len(marks)}
         if self.listed().get(name) == attributes:
             return
         self.unlist(name)
+        self.group(name).sweep(marks.values())
         members = {name: _group_node(attributes)}
         for mark in list(marks.values())[:1]:
             for variable in mark.variables:

@@ -4,94 +4,26 @@ import contextlib
 import json
 import os
 import signal
-import socket
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import distributed
 import fsspec
-import psutil
 import pytest
 
 import ctxdask
+from benchmarks.processes import Processes, all_gone, family, free_port, listening, wait_for
 from ctxdask.stages import cluster
 from ctxdask.store.folder import Folder
 from tests.workspace import COMMAND, JOB, assert_same_results
 
 JOBS = Path(__file__).parents[2] / "jobs"
-DASK = [sys.executable, "-m", "dask"]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def family(process):
-    return [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
-
-
-def all_gone(processes):
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if process.status() != psutil.STATUS_ZOMBIE:
-                return False
-    return True
-
-
-class Processes:
-    """Starts each process in a group and an empty folder of its own."""
-
-    def __init__(self, folder):
-        self.folder, self.started, self.environment = folder, [], dict(os.environ)
-
-    def start(self, *arguments):
-        folder = self.folder / f"process-{len(self.started)}"
-        folder.mkdir()
-        with (folder / "log").open("w") as log:
-            options = {"cwd": folder, "env": self.environment, "stdout": log, "stderr": log}
-            process = subprocess.Popen(list(map(str, arguments)), start_new_session=True, **options)
-        process.log = (folder / "log").read_text
-        self.started.append(process)
-        return process
-
-    def scheduler(self, protocol="tcp"):
-        port = free_port()
-        where = ["--host", "127.0.0.1", "--port", port, "--protocol", protocol]
-        process = self.start(
-            *DASK, "scheduler", *where, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-        )
-        self.address = f"{protocol}://127.0.0.1:{port}"
-        wait_for(lambda: listening(port))
-        return process
-
-    def worker(self):
-        where = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        return self.start(*DASK, "worker", self.address, "--nthreads", 1, "--no-nanny", *where)
 
 
 @pytest.fixture
 def processes(tmp_path):
-    processes = Processes(tmp_path)
-    yield processes
-    for process in processes.started:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    with contextlib.closing(Processes(tmp_path)) as processes:
+        yield processes
 
 
 def reached(workspace, group):
@@ -150,15 +82,16 @@ def test_ctrl_c_leaves_no_process_and_says_how_to_resume(clean, fresh, processes
     assert_same_results(fresh.output, clean.output)
 
 
-def test_a_job_runs_wholly_on_s3(clean, processes):
+def test_a_job_runs_wholly_on_an_s3_that_sometimes_fails(clean, processes):
     port, secret = free_port(), "very-secret-key"
-    processes.start(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port)
+    server = processes.start(sys.executable, Path(__file__).with_name("flaky_s3.py"), port)
     endpoint = f"http://127.0.0.1:{port}"
     processes.environment |= {
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_ACCESS_KEY_ID": "tests",
         "AWS_SECRET_ACCESS_KEY": secret,
         "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_MAX_ATTEMPTS": "1",  # so that the errors reach ctxdask
         "AWS_EC2_METADATA_DISABLED": "true",
     }
     processes.scheduler()
@@ -172,6 +105,7 @@ def test_a_job_runs_wholly_on_s3(clean, processes):
     arguments = [JOBS / "s3.py", processes.folder / "job.toml", "s3://bucket/job", processes.address]
     job = processes.start(sys.executable, *arguments)
     assert job.wait(300) == 0, job.log()
+    assert server.log().count("InternalError") == 4
 
     s3.rm_file("bucket/job/out/apply.zarr/found/score/c.0")
     again = processes.start(sys.executable, *arguments)
@@ -183,6 +117,26 @@ def test_a_job_runs_wholly_on_s3(clean, processes):
     assert_same_results(copy, clean.output)
     assert secret not in job.log()
     assert not any(secret.encode() in path.read_bytes() for path in copy.rglob("*") if path.is_file())
+
+    server.kill()
+    cut_off = processes.start(*COMMAND, "status", "s3://bucket/job/out")
+    assert (cut_off.wait(120), "Traceback" in cut_off.log()) == (1, False), cut_off.log()
+
+
+def test_a_read_only_output_can_be_read_and_is_left_whole(clean, finished, processes):
+    paths = [finished.output, *finished.output.rglob("*")]
+    for path in paths:
+        path.chmod(path.stat().st_mode & ~0o222)
+    command = ["setpriv", "--bounding-set=-dac_override"] * (
+        os.geteuid() == 0
+    ) + COMMAND  # root ignores modes
+    job = processes.start(*command, "run", finished.folder / "job.toml", "--set", "search.top=3")
+    status = processes.start(*command, "status", finished.output, "--verify")
+    assert (job.wait(120), status.wait(120)) == (1, 0)
+    assert "Permission denied" in job.log().splitlines()[-1]
+    assert_same_results(finished.output, clean.output)
+    for path in paths:
+        path.chmod(path.stat().st_mode | 0o200)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from ctxdask.core.fitted import Fitted, Parameter
 from ctxdask.store.arrays import Variable
 from ctxdask.store.folder import Folder
 from ctxdask.store.group import DamageError
+from ctxdask.store.lease import Lease
 from ctxdask.store.models import read_model, write_model
 from ctxdask.store.root import Store
 from ctxdask.store.tables import LayerFormat, layer_columns, stored_layer
@@ -52,8 +53,35 @@ def test_xarray_sees_only_listed_groups(store):
 
 def test_a_shorter_rewrite_leaves_nothing_behind(store):
     write(store, 0, 40_000)
+    store.group("g").folder.write({"value/c.1.0.0.abc.partial": b"", "notes.txt": b"mine"})
     mark, _ = write(store, 0, 2)
-    assert store.group("g").folder.entries().keys() == mark.objects.keys()
+    store.publish("g", {0: mark}, {})
+    left = {path for path in store.group("g").folder.entries() if not path.endswith("zarr.json")}
+    assert left == {*mark.objects, "notes.txt"}
+
+
+def test_a_long_flat_table_reads_back(store):
+    _, values = write(store, None, 600_001)
+    np.testing.assert_array_equal(store.group("g").read()["value"], values)
+
+
+def test_a_block_replaced_after_it_was_listed_is_damage(store):
+    store.publish("g", {0: write(store, 0, 3)[0]}, {})
+    assert not store.damage()
+    write(store, 0, 2)
+    assert "replaced" in str(store.damage()[0])
+
+
+@pytest.mark.parametrize("later_jobs", [1, 2, 3])
+def test_a_task_that_outlives_its_job_cannot_undo_a_later_one(store, tmp_path, later_jobs):
+    with Lease(Folder(str(tmp_path / "lease"))) as first, first.fence.raised():
+        write(store, 0, 3)
+    for _ in range(later_jobs):
+        with Lease(Folder(str(tmp_path / "lease"))):
+            mark, _ = write(store, 0, 5)
+    with first.fence.raised(), pytest.raises(StoreError, match="took over"):
+        write(store, 0, 3)
+    assert store.group("g").survey(verify=True) == ({0: mark}, [])
 
 
 @pytest.mark.parametrize("is_map", [True, False])

@@ -1,0 +1,45 @@
+"""Many blocks' rows as one table. Millions of them are held once, and never twice."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.stages.block import ImageBlock
+
+
+def _stored_rows(blocks: Sequence[ImageBlock], group: str) -> int:
+    return sum(block.store.group(group).required_mark(block.number).shape("score")[0] for block in blocks)
+
+
+def gather(
+    blocks: Sequence[ImageBlock], group: str, labels: Sequence[str], rename: Mapping[str, str] | None = None
+) -> Boxes:
+    """The blocks' boxes in block order, with `image` as the place in the job."""
+    whole, used = Boxes.of(np.empty((_stored_rows(blocks, group), 4))), 0
+    for block in blocks:
+        boxes = block.placed(block.boxes(group, labels, rename))
+        for name, column in vars(whole[used : used + len(boxes)]).items():
+            column[:] = getattr(boxes, name)
+        used += len(boxes)
+    return whole[:used]
+
+
+def gather_column(blocks: Sequence[ImageBlock], group: str, name: str, rows: np.ndarray) -> np.ndarray:
+    """Another column of ``gather(...)[rows]``, for a group that holds only live rows. No row may repeat."""
+    targets, start = np.full(_stored_rows(blocks, group), -1), 0
+    targets[rows] = np.arange(len(rows))
+    for number, block in enumerate(blocks):
+        values = block.read(group, [name])[name]
+        if number == 0:
+            column = np.empty((len(rows), *values.shape[1:]), values.dtype)
+        own, start = targets[start : start + len(values)], start + len(values)
+        column[own[own >= 0]] = values[own >= 0]
+    return column
+
+
+def take_in_place(boxes: Boxes, rows: np.ndarray) -> Boxes:
+    """``boxes[rows]``, in the memory of `boxes`."""
+    for column in (*boxes.box.T, boxes.label, boxes.score, boxes.image, boxes.flag):
+        column[: len(rows)] = column[rows]
+    return boxes[: len(rows)]
