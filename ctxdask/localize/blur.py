@@ -1,11 +1,12 @@
-"""Smoothing and differencing of small maps, as products with cached matrices."""
+"""Smoothing and differencing of small maps, as products with banded matrices."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
 
 from ctxdask.core.jit import kernel
-from ctxdask.localize.lanes import LANES
+from ctxdask.localize.lanes import LANES, load, pick, spread, store
 from ctxdask.localize.tiles import COLUMNS, ROWS, copy_lanes, padded, tile_product
 
 _REACH = 4  # in sigmas, well before floats turn subnormal
@@ -13,40 +14,48 @@ _REACH = 4  # in sigmas, well before floats turn subnormal
 
 def blurred(maps: np.ndarray, sigma: float) -> np.ndarray:
     """float32 Gaussian means over the last two axes, of the cells that exist."""
-    rows, columns = maps.shape[-2:]
-    planes = np.ascontiguousarray(maps, np.float32).reshape(-1, rows, columns)
-    down, across = _gaussian(rows, sigma)[0], _gaussian(columns, sigma)[1]
-    return _between_bands(down, planes, across, int(_REACH * sigma))[: maps.size].reshape(maps.shape)
-
-
-@lru_cache(maxsize=2048)
-def _gaussian(cells: int, sigma: float) -> tuple[np.ndarray, np.ndarray]:
-    """The matrix and its transpose, padded to whole tiles."""
-    distances = (np.arange(cells)[:, None] - np.arange(cells)) / sigma
-    weights = np.exp(-0.5 * distances**2) * (np.abs(distances) < _REACH)
-    matrix = np.pad((weights / weights.sum(axis=1, keepdims=True)).astype(np.float32), (0, -cells % COLUMNS))
-    return matrix, matrix.T.copy()
+    planes = np.ascontiguousarray(maps, np.float32).reshape(-1, *maps.shape[-2:])
+    out = np.empty_like(planes)
+    blur_into(planes, sigma, 1.0, out)
+    return out.reshape(maps.shape)
 
 
 @kernel
-def _between_bands(down: np.ndarray, planes: np.ndarray, across: np.ndarray, band: int) -> np.ndarray:
-    """``down @ planes @ across``, flat, for matrices that are zero beyond `band` from their diagonals."""
+def blur_into(planes: np.ndarray, sigma: float, gain: float, out: np.ndarray) -> None:
+    """``out = gain * blurred(planes)``, for (n, h, w) arrays, which may be the same one."""
     count, h, w = planes.shape
-    out, stride = np.empty(planes.size + LANES, np.float32), padded(w, COLUMNS)
-    plane, halfway = np.zeros((padded(h, ROWS), stride), np.float32), np.empty((h + ROWS, stride), np.float32)
+    centre, stride = max(h, w) + COLUMNS, padded(w, COLUMNS)
+    band = min(math.ceil(_REACH * sigma) - 1, max(h, w) - 1)
+    taps, before = np.zeros(2 * centre, np.float32), np.zeros(2 * centre + 1)
+    for distance in range(band + 1):
+        taps[centre - distance] = taps[centre + distance] = math.exp(-0.5 * (distance / sigma) ** 2)
+    for tap in range(len(taps)):
+        before[tap + 1] = before[tap] + taps[tap]
+    gaussian = taps, centre, -1  # each row of the matrix is the one above, shifted
+    plane, halfway = np.zeros((h + ROWS, stride), np.float32), np.empty((h + ROWS, stride), np.float32)
+    source, between, across = (plane, 0, stride), (halfway, 0, stride), np.empty(w, np.float32)
+    for x in range(w):
+        across[x] = gain / (before[centre - x + w] - before[centre - x])
     for number in range(count):
         for y in range(h):
             copy_lanes(planes, (number * h + y) * w, w, plane, y * stride)
         for y in range(0, h, ROWS):
             for x in range(0, w, COLUMNS):
-                tile_product(down, plane, halfway, y, x, max(y - band, 0), min(y + ROWS + band, h), -np.inf)
+                first, last = max(y - band, 0), min(y + ROWS + band, h)
+                tile_product(gaussian, source, halfway, y, x, first, last, -np.inf)
         for y in range(0, h, ROWS):
             for x in range(0, w, COLUMNS):
-                last = min(x + COLUMNS + band, w)
-                tile_product(halfway, across, plane, y, x, max(x - band, 0), last, -np.inf)
+                first, last = max(x - band, 0), min(x + COLUMNS + band, w)
+                tile_product(between, gaussian, plane, y, x, first, last, -np.inf)
         for y in range(h):
-            copy_lanes(plane, y * stride, w, out, (number * h + y) * w)
-    return out
+            down, at = (
+                spread(np.float32(1 / (before[centre - y + h] - before[centre - y]))),
+                (number * h + y) * w,
+            )
+            for step in range(0, w - LANES + 1, LANES):
+                store(out, at + step, load(plane, y * stride + step) * down * load(across, step))
+            for x in range(w - w % LANES, w):
+                out[number, y, x] = plane[y, x] * pick(down, 0) * across[x]
 
 
 @lru_cache(maxsize=512)

@@ -1,6 +1,7 @@
 """The network's inputs: evidence at several scales, in terms that mean the same for every label."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from ctxdask.core.scene import Scene
 from ctxdask.localize.blur import blurred, differences
 from ctxdask.localize.descriptions import Description, Words
 from ctxdask.localize.evidence import Evidence
+from ctxdask.localize.word_channels import common_channels, label_channels
 
 
 class Common(NamedTuple):
@@ -43,15 +45,13 @@ def common_inputs(description: Description, anything: Evidence, scene: Scene, fo
     rows, columns = maps.shape[1:]
     odds = np.exp(_smooth_log_odds(maps[7:])).sum(axis=0) if len(maps) > 7 else 0.0
     if isinstance(description, Words):
-        scale = scale_of(anything.extent, (rows, columns))
-        inside = maps[0] - _mean(maps[0])
-        channels = [blurred(inside, 0.08 * scale), blurred(inside, 0.2 * scale), *_layout(maps, scale)]
+        stacked = common_channels(maps, scale_of(anything.extent, (rows, columns)), _places(rows, columns))
     else:
         vectors = description.vectors(scene).reshape(rows, columns, -1)
         vectors /= np.sqrt(np.einsum("yxk,yxk->yx", vectors, vectors))[..., None] + np.float32(1e-6)
         likeness = [_likeness(vectors), _likeness(vectors.transpose(1, 0, 2)).T]
         channels = [2 * expit(maps[0]) - 1, *likeness, *(2 * maps[1:7] * expit(maps[0]))]
-    stacked = _stacked(channels, _places(rows, columns))
+        stacked = np.concatenate([channels, _places(rows, columns)], dtype=np.float32)
     return Common(scene, fold, description.signature(scene), stacked, maps[1:3], odds)
 
 
@@ -60,42 +60,18 @@ def label_inputs(description: Description, evidence: Evidence, common: Common) -
     maps = evidence.maps(description, common.scene, common.fold)
     shape = maps.shape[1:]
     scale = scale_of(evidence.extent, shape)
+    context: Sequence[float]
     if isinstance(description, Words):
-        channels, context = _from_words(maps, scale)
+        channels, context = label_channels(maps, scale, common.channels)
     else:
-        channels, context = _from_patches(maps, scale, common)
+        own, context = _from_patches(maps, scale, common)
+        channels = np.concatenate([own, common.channels], dtype=np.float32)
     presence = min(max(evidence.presence(common.signature, common.fold), -9), 9) / 3
     return Inputs(
-        _stacked(channels, common.channels),
+        channels,
         np.array([1, presence, *context], np.float32),
         np.maximum(evidence.extent * max(shape), 1),
     )
-
-
-def _from_words(maps: np.ndarray, scale: float) -> tuple[list[np.ndarray], list[float]]:
-    """One word says little, so every channel is smoothed, and most are relative to their image."""
-    mean = _mean(maps[0])
-    fine, middle, coarse = (blurred(maps[0], share * scale) for share in (0.08, 0.2, 0.45))
-    peak, centred = float(middle.max()), (middle - _mean(middle)).ravel()
-    channels = [fine - (peak + mean) / 2, middle - mean, middle, middle - (peak - 1), coarse - mean]
-    spread = math.sqrt(centred @ centred / centred.size)
-    return [*channels, *_layout(maps, scale)], [peak - 1.3, mean, 3 * spread - 2]
-
-
-def _mean(values: np.ndarray) -> float:
-    """Several times as quick as numpy's own, on a small map."""
-    return float(np.add.reduce(values, None)) / values.size
-
-
-def _stacked(own: list[np.ndarray], shared: np.ndarray) -> np.ndarray:
-    return np.concatenate([*own, shared.reshape(-1, shared.shape[2])], dtype=np.float32).reshape(
-        -1, *shared.shape[1:]
-    )
-
-
-def _layout(maps: np.ndarray, scale: float) -> list[np.ndarray]:
-    size = blurred(maps[5] + maps[6], 0.2 * scale)
-    return [*(8 * blurred(maps[1:5], 0.1 * scale)), 3 * (size - _mean(size))]
 
 
 def _from_patches(maps: np.ndarray, scale: float, common: Common) -> tuple[list[np.ndarray], list[float]]:

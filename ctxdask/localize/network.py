@@ -54,7 +54,7 @@ class Pass:
         width, height = inputs.extent.tolist()
         area_unit = 3.5 / (width * height)
         self._units = np.array([area_unit, area_unit, 1.2 / width, 1.2 / height], np.float32)[:, None]
-        hidden = network.hidden.astype(np.float32)
+        hidden = network.hidden.astype(np.float32, order="C")
         hidden[:, -1] += network.hidden_context @ inputs.context  # the last channel is 1
         readout = self._units * np.concatenate([network.heads, network.direct], axis=1, dtype=np.float32)
         heads, active = _forward(hidden, readout, self._cells, learning)
@@ -94,13 +94,16 @@ def _forward(
     stride = padded(count, COLUMNS)
     heads, active = np.empty((ROWS, stride), np.float32), np.empty((units * keep_active, stride), np.float32)
     both, out = np.zeros((units + channels, COLUMNS), np.float32), np.empty((ROWS, COLUMNS), np.float32)
-    inputs = both[units:]
+    first, inputs = (hidden, 0, channels), (both, units * COLUMNS, COLUMNS)
+    second, everything = (readout, 0, units + channels), (both, 0, COLUMNS)
     for start in range(0, count, COLUMNS):
         for channel in range(channels):
-            copy_lanes(cells, channel * count + start, min(count - start, COLUMNS), inputs, channel * COLUMNS)
+            copy_lanes(
+                cells, channel * count + start, min(count - start, COLUMNS), both, (units + channel) * COLUMNS
+            )
         for unit in range(0, units, ROWS):
-            tile_product(hidden, inputs, both, unit, 0, 0, channels, 0.0)
-        tile_product(readout, both, out, 0, 0, 0, units + channels, -np.inf)
+            tile_product(first, inputs, both, unit, 0, 0, channels, 0.0)
+        tile_product(second, everything, out, 0, 0, 0, units + channels, -np.inf)
         for head in range(ROWS):
             copy_lanes(out, head * COLUMNS, COLUMNS, heads, head * stride + start)
         for unit in range(len(active)):

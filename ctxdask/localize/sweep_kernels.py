@@ -9,7 +9,7 @@ from ctxdask.localize.limits import Best, leaves, nothing_above, too_close
 from ctxdask.localize.sweep_blocks import Avoiding, Scoring, hopeless, sweep_gap
 from ctxdask.localize.sweep_bounds import BLOCK, gains_bound, gap_bound, profile
 
-_RANGES = 8  # of widths, at the start
+_RANGES = 4  # of widths, at the start
 _DEEPEST = 16  # the most sets that splitting adds at a time
 # The columns of a set of boxes that waits: its first left edge, least width, number of widths (a power of
 # two), its bound, and then its bound at each gap.
@@ -98,7 +98,7 @@ def _choose(pool: np.ndarray, used: int, best: Best) -> int:
 def _split(pool: np.ndarray, used: int, w: int) -> int:
     """Split the last set's widths, and return how many sets there now are."""
     last, count = used - 1, int(pool[used - 1, _COUNT])
-    part = count // 2 if count > 4 else 1  # halving four widths twice rarely saves anything
+    part = count // 2
     pool[last, _COUNT] = part
     for step in range(part, min(count, w + 1 - int(pool[last, _X] + pool[last, _NARROW])), part):
         for column in range(pool.shape[1]):

@@ -7,6 +7,8 @@ import numpy as np
 from ctxdask.core.jit import inlined
 from ctxdask.localize.lanes import LANES, add_product, load, load_some, spread, store
 
+Matrix = tuple[np.ndarray, int, int]  # items, where the first row starts, and the step to the next row
+
 ROWS, COLUMNS = 4, 2 * LANES  # of a tile: eight sums keep both multipliers of a core busy
 
 
@@ -17,16 +19,16 @@ def padded(count: int, step: int) -> int:
 
 @inlined
 def tile_product(
-    left: np.ndarray, right: np.ndarray, out: np.ndarray, row: int, column: int, first: int, last: int,
-    least: float,
-) -> None:  # fmt: skip
+    left: Matrix, right: Matrix, out: np.ndarray, row: int, column: int, first: int, last: int, least: float
+) -> None:
     """One tile of ``out = maximum(left[:, first:last] @ right[first:last], least)``. The tile must fit."""
+    (factors, start, step), (items, origin, stride) = left, right
     a = b = c = d = (spread(np.float32(0)), spread(np.float32(0)))
-    for k in range(np.uint64(first), np.uint64(last)):
-        at = np.intp(k) * right.shape[1] + column
-        pair = load(right, at), load(right, at + LANES)
-        a, b = _add(a, left[row, k], pair), _add(b, left[row + 1, k], pair)
-        c, d = _add(c, left[row + 2, k], pair), _add(d, left[row + 3, k], pair)
+    for k in range(first, last):
+        at, factor = origin + k * stride + column, start + row * step + k
+        pair = load(items, at), load(items, at + LANES)
+        a, b = _add(a, factors, factor, pair), _add(b, factors, factor + step, pair)
+        c, d = _add(c, factors, factor + 2 * step, pair), _add(d, factors, factor + 3 * step, pair)
     floor = spread(np.float32(least))
     _keep(out, row, column, a, floor)
     _keep(out, row + 1, column, b, floor)
@@ -35,8 +37,9 @@ def tile_product(
 
 
 @inlined
-def _add(sums: Any, factor: float, pair: Any) -> Any:
-    return add_product(sums[0], spread(factor), pair[0]), add_product(sums[1], spread(factor), pair[1])
+def _add(sums: Any, factors: np.ndarray, at: int, pair: Any) -> Any:
+    factor = spread(factors.flat[np.uint64(at)])
+    return add_product(sums[0], factor, pair[0]), add_product(sums[1], factor, pair[1])
 
 
 @inlined
