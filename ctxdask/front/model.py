@@ -47,6 +47,11 @@ class Model:
         return dict(zip(self.labels, self.rescorer.thresholds.tolist(), strict=True))
 
     @property
+    def rescores(self) -> bool:
+        """Whether it was fitted with [rescore] and detections."""
+        return self._rescorer is not None and self._about["rescore"]["has_detections"]
+
+    @property
     def has_prior(self) -> bool:
         return self._rescorer is not None and self._rescorer.has_prior
 
@@ -73,7 +78,7 @@ class Model:
     ) -> dict[str, np.ndarray]:
         """`rescore`'s result as "score", with the part that the detector and each cue played."""
         rescorer, given = self.rescorer, as_detections(boxes, scores, labels)
-        if not self._about["rescore"]["has_detections"]:
+        if not self.rescores:
             raise InputError("This model was fitted without detections, so it has only priors.")
         numbers = {name: number for number, name in enumerate(self.labels)}
         if given.labels and all(name.isdecimal() and name not in numbers for name in given.labels):

@@ -39,7 +39,10 @@ def open(output: Location) -> "xarray.DataTree":
 
 def ranked_table(output: Output, name: str) -> RankedTable:
     if "apply" not in output.stores():
-        raise StoreError(f"{output.folder.url} holds no {name!r}: its job had no [apply] section.")
+        raise StoreError(
+            f"{output.folder.url} holds no {name!r}: its job had no [apply] section. Add one that names the "
+            "images to work on, and run the job again; nothing is trained twice."
+        )
     return RankedTable(output.store("apply"), name)
 
 

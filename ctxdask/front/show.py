@@ -9,10 +9,11 @@ from PIL import Image, ImageDraw
 from ctxdask.context.sampling import sample_points
 from ctxdask.core.boxes import CORNERS
 from ctxdask.core.errors import InputError
+from ctxdask.core.text import some
 from ctxdask.formats.images import stem
 from ctxdask.front.model import Model
 from ctxdask.front.report.drawing import GREEN, Picture, font
-from ctxdask.front.report.sources import ImageSource
+from ctxdask.front.report.sources import ImageSource, can_rescore_training, first_names
 from ctxdask.front.results import frames, ranked_table
 from ctxdask.maps.layers import compute_maps
 from ctxdask.store.output import Output
@@ -24,14 +25,15 @@ _FEWEST_BOXES = 3
 Panel = tuple[str, Picture]
 
 
-def _find(output: Output, image: str) -> tuple[str, str, np.ndarray]:
-    """The store that holds the image, its name there, and its pixels."""
+def _find(output: Output, image: str) -> tuple[str, str, ImageSource]:
+    """The store that holds the image, and its name there."""
     for part in ("apply", "train"):
         if part in output.stores():
-            source = ImageSource(output.store(part), [image, stem(image)])
-            for name in (name for name in (image, stem(image)) if name in source.paths):
-                return part, name, source.pixels(name)
-    raise InputError(f"{output.folder.url} has no image {image!r}. Give its name as `query` prints it.")
+            for name in dict.fromkeys([image, stem(image)]):
+                if (source := ImageSource(output.store(part), [name])).rows:
+                    return part, name, source
+    examples = some(first_names(output.store("apply" if "apply" in output.stores() else "train"), 3))
+    raise InputError(f"{output.folder.url} has no image {image!r}. Its images have names such as {examples}.")
 
 
 def _boxes(title: str, rgb: np.ndarray, rows: pd.DataFrame, column: str, count: int) -> Panel:
@@ -78,13 +80,16 @@ def sheet(panels: Sequence[Panel]) -> Image.Image:
 
 def draw_image(output: Output, image: str, label: str | None = None) -> Image.Image:
     """The priors are `label`'s; by default, that of the image's best box."""
-    part, name, rgb = _find(output, image)
+    part, name, source = _find(output, image)
+    rgb = source.pixels(name)
     model, listed = Model(output.folder.url), output.store(part).listed()
     tables = {
         t: pd.concat(frames(ranked_table(output, t), image=name))
         for t in ("rescored", "found")
         if t in listed
     }
+    if part == "train" and can_rescore_training(output.store(part), model):
+        tables["rescored"] = source.rescored(name, model)
     rows = tables.get("rescored", pd.DataFrame({"label": []}))
     known = rows[rows["label"].isin([label] if label else model.labels)]
     panels, proportion = [], 0.5

@@ -1,5 +1,7 @@
 """The report in a real browser, and the picture of one image."""
 
+import itertools
+import re
 import shutil
 
 import numpy as np
@@ -8,7 +10,12 @@ import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from ctxdask.front import show
 from ctxdask.front.cli import main
+from ctxdask.front.report import examples, page
+from ctxdask.front.report.drawing import Picture
+from ctxdask.front.report.sources import ImageSource
+from ctxdask.front.results import output_at
 
 HOSTILE = "<script>document.title='x'</script>\"'"
 
@@ -22,10 +29,10 @@ def browse(path, width=1200):
         pytest.skip("needs Chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable)
-        page, requests = browser.new_page(viewport={"width": width, "height": 800}), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(path.as_uri())
-        seen = page.evaluate("""() => ({
+        tab, requests = browser.new_page(viewport={"width": width, "height": 800}), []
+        tab.on("request", lambda request: requests.append(request.url))
+        tab.goto(path.as_uri())
+        seen = tab.evaluate("""() => ({
             text: document.body.innerText,
             answer: document.querySelector('.answer').innerText,
             scripts: document.scripts.length,
@@ -43,7 +50,7 @@ def browse(path, width=1200):
 def test_the_report_opens_with_the_answer(clean, width):
     seen, metrics = browse(clean.output / "report.html", width), clean.metrics()["rescore"]
     assert f"{100 * metrics['before']['mean']:.1f} → {100 * metrics['after']['mean']:.1f}" in seen["answer"]
-    sections = "rescore-labels search-labels cues kernels learned raised lowered finds time"
+    sections = "labels rescore-labels search-labels cues kernels learned raised lowered finds time"
     assert seen["filled"] == sections.split()
 
 
@@ -69,13 +76,53 @@ def test_the_report_is_redrawn_only_when_needed(finished):
     assert "The search's best finds" in path.read_text()
 
 
-def test_show_draws_an_image_of_either_store(clean, tmp_path, capsys):
-    heights = []
-    for image in ("a04", "t03.jpg"):
-        assert main(["show", str(clean.output), image, "--to", str(tmp_path / "sheet.png")]) == 0
-        with Image.open(tmp_path / "sheet.png") as sheet:
-            heights.append(sheet.height)
-            assert np.asarray(sheet).std() > 30
-    assert heights[0] > heights[1]  # only [apply] has boxes before and after
+def test_training_alone_has_pictures_too(finished):
+    finished.run(apply=None, search=None)
+    seen = browse(finished.output / "report.html")
+    assert {"rescore-labels", "raised", "lowered"} <= set(seen["filled"])
+    assert "first 40 training images, which the model has seen" in seen["text"]
+
+
+def test_the_page_stays_under_10_mb(clean, monkeypatch):
+    """Thousands of labels, failures and notes, all long, and every picture's place filled with noise."""
+    metrics, names = clean.metrics(), [f"{n}{'<' * 500}" for n in range(5000)]
+    for job in ("rescore", "search"):
+        for side in {"before", "after"} & set(metrics[job]):
+            metrics[job][side]["labels"] |= dict.fromkeys(names, 0.5)
+    metrics["search"]["training"] |= dict.fromkeys(names, metrics["search"]["training"]["car"])
+    metrics["failed"]["apply"] = 10**6
+    monkeypatch.setattr(page, "failed_images", lambda _: itertools.repeat(("<" * 999, "<" * 999), 10**6))
+    noise = np.random.default_rng(0).integers(0, 2, (300, 400, 3), np.uint8) * 255
+    monkeypatch.setattr(ImageSource, "pixels", lambda *_: noise)
+    html = page.render(output_at(clean.output), metrics, {"notes": names, "seconds": {}})
+    assert "Failed images: 1,000,000" in html
+    # This job has three labels, so add what the most that are drawn would take.
+    per_label = len(re.search(r'id="learned".*?<h2>', html, re.DOTALL)[0]) / 3 + 5000  # with their curves
+    find = len(examples._as_url(Picture(noise[:180, :240], (240, 180))))
+    assert len(html.encode()) + page._LABELS_DRAWN * per_label + examples._MOST_FINDS * find < 10e6
+
+
+def test_the_labels_drawn_are_those_that_changed_most():
+    labels = [f"{n:03}" for n in range(100)]
+    result = {
+        "before": {"labels": dict.fromkeys(labels, 0.5)},
+        "after": {"labels": dict.fromkeys(labels, 0.5)},
+    }
+    result["after"]["labels"] |= {"098": 0.1, "099": 0.9}
+    assert page._labels_to_draw(labels, result) == [*labels[:22], "098", "099"]
+
+
+@pytest.mark.parametrize("image", ["a04", "t03.jpg"])
+def test_show_draws_an_image_of_either_store(clean, tmp_path, monkeypatch, image):
+    titles, sheet = [], show.sheet
+    monkeypatch.setattr(show, "sheet", lambda panels: titles.extend(t for t, _ in panels) or sheet(panels))
+    assert main(["show", str(clean.output), image, "--to", str(tmp_path / "sheet.png")]) == 0
+    with Image.open(tmp_path / "sheet.png") as picture:
+        assert np.asarray(picture).std() > 30
+    expected = ["Before", "After", "Sampling", "Geometry", "Texture", "Saliency", *["Prior"] * 6]
+    assert [re.match(r"\w+", title)[0] for title in titles[:12]] == expected
+
+
+def test_show_suggests_names(clean, capsys):
     assert main(["show", str(clean.output), "absent"]) == 1
-    assert "no image 'absent'" in capsys.readouterr().err
+    assert "no image 'absent'. Its images have names such as 'a00'" in capsys.readouterr().err

@@ -25,12 +25,15 @@ class Picture:
         return (np.reshape(np.asarray(points), (-1, 2)) - self._origin) * self._scale
 
     def box(self, box: np.ndarray, colour: str = YELLOW, text: str = "") -> "Picture":
-        x0, y0, x1, y1 = self._placed(box).ravel()
-        self._pen.rectangle((x0 - 1, y0 - 1, x1 + 1, y1 + 1), outline="black", width=4)
-        self._pen.rectangle((x0, y0, x1, y1), outline=colour, width=2)
+        inside = np.maximum(np.array(self.image.size) - 3, 2)
+        x0, y0, x1, y1 = self._placed(box).clip(2, inside).ravel()
+        self._pen.rectangle((x0 - 3, y0 - 3, x1 + 3, y1 + 3), outline="black", width=4)
+        self._pen.rectangle((x0 - 2, y0 - 2, x1 + 2, y1 + 2), outline=colour, width=3)
         if text:
-            corner = max(x0, 0), max(y0 - 14, 0)
-            self._pen.text(corner, text, colour, font(12), stroke_width=2, stroke_fill="black")
+            corner = max(x0, 0), max(y0 - 16, 0)
+            left, top, right, bottom = self._pen.textbbox(corner, text, font(13))
+            self._pen.rectangle((left - 2, top - 2, right + 2, bottom + 1), colour)
+            self._pen.text(corner, text, "black", font(13))
         return self
 
     def dots(self, points: np.ndarray) -> "Picture":
@@ -50,10 +53,10 @@ def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
 
 
-def around(box: np.ndarray, rgb: np.ndarray) -> tuple[float, ...]:
-    """A 4:3 region with the box and some of its surroundings, as far as the image reaches."""
+def around(box: np.ndarray, rgb: np.ndarray, reach: float) -> tuple[float, ...]:
+    """A 4:3 region of `reach` times the box's size, as far as the image reaches."""
     image = np.array(rgb.shape[1::-1])
-    width = 1.5 * max(box[2] - box[0], (box[3] - box[1]) * 4 / 3, 24)
+    width = reach * max(box[2] - box[0], (box[3] - box[1]) * 4 / 3, 24)
     sides = np.minimum([width, width * 3 / 4], image)
     start = np.clip((box[:2] + box[2:] - sides) / 2, 0, image - sides)
     return (*start.tolist(), *np.minimum(start + sides, image).tolist())

@@ -13,18 +13,23 @@ from ctxdask.core.boxes import CORNERS, Boxes
 from ctxdask.core.errors import ImageError
 from ctxdask.front.model import Model
 from ctxdask.front.report.drawing import CYAN, GREEN, Picture, around
-from ctxdask.front.report.sources import ImageSource
+from ctxdask.front.report.sources import ImageSource, first_names
 from ctxdask.front.results import frames
 from ctxdask.store.ranked import RankedTable
 from ctxdask.store.root import Store
 
+TRAINING_IMAGES_SHOWN = 60
 _MOVED = 6
 _FINDS_PER_LABEL = 6
 _MOST_FINDS = 120
+_BYTES_PER_PIXEL = 0.5
 
 
 def _as_url(picture: Picture) -> str:
-    picture.image.save(file := io.BytesIO(), "JPEG", quality=78)
+    for quality in (75, 40, 10):  # only an image like noise needs the lower ones
+        picture.image.save(file := io.BytesIO(), "JPEG", quality=quality, subsampling=0)
+        if file.tell() <= _BYTES_PER_PIXEL * picture.image.width * picture.image.height:
+            break
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
@@ -42,23 +47,39 @@ def _extremes(rows: pd.DataFrame, sign: int, per_label: int) -> pd.DataFrame:
     return moved.drop_duplicates("image").groupby("label").head(per_label).head(_MOVED)
 
 
+def _training_rows(store: Store, model: Model) -> Iterator[pd.DataFrame]:
+    source = ImageSource(store, names := first_names(store, TRAINING_IMAGES_SHOWN))
+    for name in names:
+        with contextlib.suppress(ImageError):
+            yield source.rescored(name, model)
+
+
 def moved_boxes(store: Store, model: Model) -> dict[str, list[dict[str, Any]]]:
-    """`before` is what the detector's score alone would have meant, on the new score's scale."""
-    rescorer, table = model.rescorer, RankedTable(store, "rescored")
-    per_label = -(-_MOVED // len(model.labels))
+    """From a store's `rescored` table, or failing that, from its first images.
+
+    `before` is what the detector's score alone would have meant, on the new score's scale.
+    """
+    rescorer, per_label = model.rescorer, -(-_MOVED // len(model.labels))
+    packed = "rescored" in store.listed()
+    batches = frames(RankedTable(store, "rescored"), model.labels) if packed else _training_rows(store, model)
     candidates = []
-    for batch in frames(table, model.labels):
+    for batch in filter(len, batches):
         label = pd.Index(model.labels).get_indexer(pd.Index(batch["label"]))
         before = rescorer.without_image(Boxes.of(batch[CORNERS], label, batch["detector_score"]))
         rows = batch.assign(before=before, change=batch["score"] - before)
         candidates += [_extremes(rows, sign, per_label) for sign in (1, -1)]
+    if not candidates:
+        return {}
 
     def card(row: dict[Any, Any], box: np.ndarray, rgb: np.ndarray, colour: str) -> dict[str, Any]:
-        pictures = [Picture(rgb, (400, 300))]
+        small = (box[2:] - box[:2]).max() < max(
+            rgb.shape
+        ) / 5 and rescorer.has_prior  # the prior shows the rest
+        pictures = [Picture(rgb, (400, 300), around(box, rgb, 4) if small else None)]
         if rescorer.has_prior:
             prior = model.prior(rgb, row["label"], max(box[3] - box[1], 1))
             pictures.append(Picture(rgb, (400, 300)).tint(prior))
-        parts = sorted(((part, row[f"part_{part}"]) for part in table.parts[1:]), key=lambda p: -abs(p[1]))
+        parts = sorted(((part, row[f"part_{part}"]) for part in rescorer.parts[1:]), key=lambda p: -abs(p[1]))
         return {**row, "pictures": [_as_url(p.box(box, colour)) for p in pictures], "parts": parts[:3]}
 
     return {
@@ -80,6 +101,6 @@ def best_finds(store: Store, labels: Sequence[str]) -> dict[str, list[dict[str, 
     finds: dict[str, list[dict[str, Any]]] = {label: [] for label in labels}
     for row, box, rgb in _with_pixels(store, best):
         finds[row["label"]].append(
-            {**row, "picture": _as_url(Picture(rgb, (240, 180), around(box, rgb)).box(box))}
+            {**row, "picture": _as_url(Picture(rgb, (240, 180), around(box, rgb, 1.5)).box(box))}
         )
     return {label: found for label, found in finds.items() if found}

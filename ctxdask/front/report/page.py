@@ -1,5 +1,6 @@
 """Writing report.html: one file, with no script and nothing to fetch."""
 
+import inspect
 import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -7,9 +8,11 @@ from typing import Any
 
 import jinja2
 
+from ctxdask.cues.registry import cue_type
 from ctxdask.front.model import Model
-from ctxdask.front.report.examples import best_finds, moved_boxes
+from ctxdask.front.report.examples import TRAINING_IMAGES_SHOWN, best_finds, moved_boxes
 from ctxdask.front.report.learned import learned_context
+from ctxdask.front.report.sources import can_rescore_training
 from ctxdask.front.status import failed_images
 from ctxdask.front.summary import MEASURES, headline
 from ctxdask.stages.models import finished_models
@@ -39,10 +42,27 @@ def _comparison(output: Output, job: str, metrics: Mapping[str, Any]) -> dict[st
     return training if job == "rescore" and training.get("after", {}).get("mean") is not None else None
 
 
+def _labels_to_draw(labels: Sequence[str], result: Mapping[str, Any]) -> list[str]:
+    """Those that changed most, or without a detector to compare with, those that scored best."""
+    before, after = (result.get(side, {}).get("labels", {}) for side in ("before", "after"))
+    ranked = sorted(labels, key=lambda label: -abs(after.get(label, 0) - before.get(label, 0)))
+    return sorted(ranked[:_LABELS_DRAWN])
+
+
+def _moved(output: Output, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    model = Model(output.folder.url)
+    if "rescored" in metrics["tables"]:
+        return moved_boxes(output.store("apply"), model)
+    train = output.store("train")
+    return moved_boxes(train, model) if can_rescore_training(train, model) else {}
+
+
 def render(output: Output, metrics: Mapping[str, Any], journal: Mapping[str, Any]) -> str:
     models = finished_models(output.store("model"))
     jobs = {job: metrics[job] for job in _TABLES if job in metrics}
-    drawn = models[next(iter(jobs))].about["labels"][:_LABELS_DRAWN]
+    comparisons = {job: _comparison(output, job, figures) for job, figures in jobs.items()}
+    labels = models[next(iter(jobs))].about["labels"]
+    drawn = _labels_to_draw(labels, next(filter(None, comparisons.values()), {}))
     apply = output.store("apply")
     failures = (
         (name, image, cause)
@@ -62,13 +82,16 @@ def render(output: Output, metrics: Mapping[str, Any], journal: Mapping[str, Any
         journal=journal,
         jobs=jobs,
         headlines={job: headline(job, figures) for job, figures in jobs.items()},
-        comparisons={job: _comparison(output, job, figures) for job, figures in jobs.items()},
+        comparisons=comparisons,
+        labels=labels,
         drawn=drawn,
         listed=_LABELS_LISTED,
         learned=learned_context(models["rescore"].load(), drawn) if "rescore" in jobs else {},
-        moved=moved_boxes(apply, Model(output.folder.url)) if "rescored" in metrics["tables"] else {},
+        moved=_moved(output, metrics) if "rescore" in jobs else {},
+        training_images_shown=TRAINING_IMAGES_SHOWN,
         finds=best_finds(apply, drawn) if "found" in metrics["tables"] else {},
         failures=list(itertools.islice(failures, _FAILURES_LISTED)),
+        cue_meaning=lambda cue: inspect.getdoc(inspect.getmodule(cue_type(cue))),
         measures=MEASURES,
         polyline=_polyline,
     )
