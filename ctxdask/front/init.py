@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -75,7 +76,7 @@ def _find_sets(root: Path) -> dict[str, _Set]:
             return bool(re.search(r"\b(score|conf|confidence)\b", file.read(2048), re.IGNORECASE))
 
     tables, yamls = files(".csv", ".json"), files(".yaml", ".yml")
-    lists = [*files(".txt"), *sorted(root.glob("**/ImageSets/Main/*.txt"))]
+    lists = [*sorted(root.glob("**/ImageSets/Main/*.txt")), *files(".txt")]  # not the devkit's Layout lists
     lists = [path for path in lists if re.fullmatch(r"(train|val|valid|test)\d*", path.stem)]
     truths = [*holding(".xml"), *(path for path in tables if not is_scored(path)), *yamls, *holding(".txt")]
     results = [*filter(is_scored, tables), *holding(".txt")]
@@ -102,14 +103,41 @@ def _find_sets(root: Path) -> dict[str, _Set]:
     return sets
 
 
-def _section(name: str, found: _Set, folder: Path, comment: str) -> str:
-    paths = {key: Path(os.path.relpath(path, folder)).as_posix() for key, path in vars(found).items() if path}
-    lines = [f"{key} = {json.dumps(path, ensure_ascii=False)}" for key, path in paths.items()]
+def _written(path: Path, folder: Path) -> str:
+    """A TOML string: relative for a path near the job file, so that both can move together."""
+    near = path.is_relative_to(folder.parent)
+    return json.dumps((Path(os.path.relpath(path, folder)) if near else path).as_posix(), ensure_ascii=False)
+
+
+def _keys(found: _Set, folder: Path) -> list[str]:
+    lines = [f"{key} = {_written(path, folder)}" for key, path in vars(found).items() if path]
     if found.detections is None:
-        lines.append(
-            '# detections = "detections.csv"   # for rescoring: CSV, COCO results, YOLO or VOC results'
-        )
-    return "\n".join([f"# {comment}", f"[{name}]", *lines, "", ""])
+        return [*lines, '# detections = "detections.csv"   # for rescoring: CSV, COCO, YOLO or VOC results']
+    return [*lines, '# rename = {motorcycle = "motorbike"}   # where the detector\'s labels differ']
+
+
+def _lines(sets: dict[str, _Set], target: Path) -> Iterator[str]:
+    rescoring = {split: found for split, found in sets.items() if found.detections}
+    # With no detector there is nothing to hold out from, so the search learns from `train`.
+    first, *others = rescoring or sorted(sets, key=lambda split: split != "train")
+    yield f"# Check this job with: ctxdask run {shlex.quote(target.name)} --dry-run"
+    yield 'output = "out"\n# labels = ["person"]   # the default is every label\n'
+    yield "# The labelled images to learn from."
+    if rescoring:
+        yield "# Give images that the detector was not trained on: on those, its scores are too good."
+    yield from ["[train]", *_keys(sets[first], target.parent), ""]
+    if applied := next((split for split in others if split != "train"), None):
+        yield "# The images to work on. `truth` turns evaluation on."
+        yield from ["[apply]", *_keys(sets[applied], target.parent)]
+    else:
+        yield "# The images to work on. Without them, the job only fits a model."
+        yield '# [apply]\n# images = "more"' + '\n# detections = "more.csv"' * bool(rescoring)
+    if first != "train" and "train" in rescoring:
+        yield "\n# If the detector never saw the train split, it can be [train], and the split above [apply]:"
+        yield from (f"# {line}" for line in _keys(sets["train"], target.parent)[:-1])
+    yield "\n[rescore]\n\n# [search]" if rescoring else "\n# [rescore]\n\n[search]"
+    yield '# top = 100   # boxes per label\n\n[evaluate]\n# protocol = "coco"   # or "voc07", "voc12", "fppi"'
+    yield "# min_height = 40   # smaller truth boxes are ignored, not missed"
 
 
 def write_job(root: Path, target: Path) -> None:
@@ -117,31 +145,12 @@ def write_job(root: Path, target: Path) -> None:
         raise InputError(f"{root} is not a folder.")
     if target.exists():
         raise InputError(f"{target} exists already. Name another file with --to.")
-    sets = _find_sets(root.absolute())
+    sets = _find_sets(root.resolve())
     if not sets:
         raise InputError(
             f"Found no images with VOC, COCO, YOLO or CSV labels in {root}. "
             "`ctxdask demo` leaves a job file to start from."
         )
-    rescoring = {split: found for split, found in sets.items() if found.detections}
-    # With no detector there is nothing to hold out from, so the search learns from `train`.
-    first, *others = rescoring or sorted(sets, key=lambda split: split != "train")
-    folder = target.absolute().parent
-    text = f'# Check this job with: ctxdask run {target.name} --dry-run\noutput = "out"\n\n'
-    why = "Give images that the detector was not trained on: on those, its scores are too good."
-    if first != "train" and "train" in rescoring:
-        why += "\n# If it never saw the train split either, put that here, and this split under [apply]."
-    text += _section("train", sets[first], folder, why if rescoring else "The labelled images to learn from.")
-    if applied := next((split for split in others if split != "train"), None):
-        text += _section(
-            "apply", sets[applied], folder, "The images to work on. `truth` turns evaluation on."
-        )
-    else:
-        text += "# The images to work on. Without them, the job only fits a model.\n"
-        text += '# [apply]\n# images = "more"\n\n'
-    text += "[rescore]\n\n# [search]\n" if rescoring else "# [rescore]\n\n[search]\n"
-    text += (
-        '# top = 100   # boxes per label\n\n[evaluate]\n# protocol = "coco"   # or "voc07", "voc12", "fppi"\n'
-    )
+    text = "\n".join([*_lines(sets, target.resolve()), ""])
     with target.open("x", encoding="utf-8") as file:
         file.write(text)

@@ -42,9 +42,31 @@ LAYOUTS = {
             **{f"JPEGImages/{n}.jpg": None for n in range(3)},
             **{f"Annotations/{n}.xml": XML for n in range(3)},
             **{f"ImageSets/Main/{split}.txt": str(n) for n, split in enumerate(["train", "val", "test"])},
+            "ImageSets/Layout/val.txt": "0",
             "all.csv": "image,label,score,x0,y0,x1,y1\n" + "".join(f"{n},cat,.9,0,0,9,9\n" for n in range(3)),
         },
         {"train.list": "ImageSets/Main/val.txt", "apply.list": "ImageSets/Main/test.txt"},
+    ),
+    "ultralytics json": (
+        {
+            "valid/images/000005.jpg": None,
+            "valid/labels/000005.txt": "0 .5 .5 .2 .2",
+            "data.yaml": "val: ../valid/images\nnc: 1\nnames: ['cat']",
+            "runs/detect/val/val_batch0_pred.jpg": None,
+            "runs/detect/train/args.yaml": "task: detect",
+            "runs/detect/val/predictions.json": json.dumps(
+                [
+                    {
+                        "image_id": 5,
+                        "file_name": "000005.jpg",
+                        "category_id": 1,
+                        "bbox": [1, 1, 9, 9],
+                        "score": 0.5,
+                    }
+                ]
+            ),
+        },
+        {"train.detections": ("runs/detect/val/predictions.json",), "train.names": "data.yaml"},
     ),
     "coco": (
         {
