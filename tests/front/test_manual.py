@@ -17,10 +17,31 @@ from ctxdask.simulate import simulate
 from tests.workspace import COMMAND
 
 ROOT = Path(__file__).parents[2]
+TIMM_TO_TRANSFORMERS = {
+    r"backbone\.conv_encoder\.model\.": "backbone.model.",
+    r"model\.conv1\.": "model.embedder.embedder.convolution.",
+    r"model\.bn1\.": "model.embedder.embedder.normalization.",
+    **{rf"model\.layer{n + 1}\.": f"model.encoder.stages.{n}.layers." for n in range(4)},
+    **{rf"\.conv{n + 1}\.": f".layer.{n}.convolution." for n in range(3)},
+    **{rf"\.bn{n + 1}\.": f".layer.{n}.normalization." for n in range(3)},
+    r"\.downsample\.0\.": ".shortcut.convolution.",
+    r"\.downsample\.1\.": ".shortcut.normalization.",
+}
 
 
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+def examples(page, language, section=""):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    if section:
+        text = text.split(f"\n## {section}\n")[1].partition("\n## ")[0]
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def walkthrough(*sections):
+    """The names that these sections' examples define."""
+    names = {}
+    for section in sections:
+        exec("\n".join(examples("docs/walkthrough.md", "python", section)), names)
+    return names
 
 
 @pytest.fixture(scope="module")
@@ -55,12 +76,49 @@ def test_the_results_page(demo, monkeypatch):
 
 def test_the_detector_of_the_walkthrough(clean, monkeypatch):
     monkeypatch.chdir(clean.folder)
-    names = {}
-    exec("\n".join(examples("docs/walkthrough.md", "python")), names)
+    names = walkthrough("A detector on the workers", "In a program")
     rgb = simulate("street").rgb
     boxes, scores, labels = names["detect_in_context"](rgb)
     assert len(boxes) == len(scores) == len(labels) > 0
     assert not np.array_equal(scores, names["detect"](rgb)[1])
+
+
+def test_the_walkthrough_with_supervision(clean, monkeypatch):
+    monkeypatch.chdir(clean.folder)
+    names, rgb = walkthrough("In a program", "With supervision"), simulate("street").rgb
+    found, model = names["search"](rgb), names["model"]
+    assert [model.labels[n] for n in found.class_id] == found["class_name"].tolist() != []
+    rescored = names["rescore"](rgb, found)
+    assert rescored.confidence.tolist() == model.rescore(rgb, *model.search(rgb)).tolist()
+    assert np.array_equal(rescored.xyxy, found.xyxy)
+    assert len(names["rescore"](rgb, type(found).empty())) == 0
+
+
+def test_the_walkthrough_around_a_deep_detector(clean, monkeypatch):
+    """timm needs torchvision, so DETR's own weights go into transformers' ResNet, the same network."""
+    transformers = pytest.importorskip("transformers")
+    load = transformers.DetrForObjectDetection.from_pretrained
+
+    def without_timm(name):
+        detr, loading = load(
+            name,
+            backbone_config=transformers.ResNetConfig(out_indices=[1, 2, 3, 4]),
+            key_mapping=TIMM_TO_TRANSFORMERS,
+            output_loading_info=True,
+        )
+        assert not loading["missing_keys"]
+        return detr
+
+    monkeypatch.setattr(transformers.DetrForObjectDetection, "from_pretrained", without_timm)
+    monkeypatch.chdir(clean.folder)
+    names, rgb = walkthrough("In a program", "Around DETR"), simulate("street").rgb
+    names["processor"].size = {"shortest_edge": 240, "longest_edge": 320}
+    boxes, scores, labels = names["detect"](rgb)
+    assert set(labels) & set(names["model"].labels)
+    assert (boxes[:, 2:] > 2).any()  # pixels, not shares
+    better = names["detect_in_context"](rgb)[1]
+    assert better.shape == scores.shape
+    assert not np.allclose(better, scores)
 
 
 @pytest.mark.parametrize("page", ["docs/walkthrough.md", "docs/rounds.md", "README.md"])
