@@ -20,7 +20,7 @@ def grid_means(
     """
     rows, columns, channels = layer.shape
     lines = np.asarray(across, float), np.asarray(down, float)
-    crossings = _crossings(boxes[:, :2].copy(), sides(boxes), *lines, (columns, rows), size)
+    crossings = _crossings(boxes[:, :2].astype(float), sides(boxes), *lines, (columns, rows), size)
     integral = cv2.integral(np.asarray(layer, np.float32), sdepth=cv2.CV_32F)
     points = crossings.reshape(len(boxes), len(lines[0]) * len(lines[1]), 2)
     sums = read_at(integral.reshape(rows + 1, columns + 1, channels), points)

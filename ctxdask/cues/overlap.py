@@ -20,6 +20,8 @@ class OverlapCue(Cue):
 def _columns(
     iou: np.ndarray, inside: np.ndarray, holds: np.ndarray, label: np.ndarray, belief: np.ndarray
 ) -> np.ndarray:
+    """Columns 0 to 7 are about stronger boxes of the label, 8 to 11 weaker ones, and 12 to 15 other labels.
+    Then come the total belief in each of the three, and how far the box is behind the label's best."""
     columns = np.zeros((len(iou), 20))
     for box in range(len(iou)):
         out = columns[box]

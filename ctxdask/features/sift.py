@@ -13,6 +13,7 @@ LENGTH = 16 * ORIENTATIONS
 FAINT = 150.0  # descriptors shorter than this are not stretched, so flat regions do not turn into noise
 _TAPS = 2 * BIN_PIXELS
 _TENT = 1 - np.abs(np.arange(_TAPS, dtype=np.float32) - BIN_PIXELS + 0.5) / BIN_PIXELS
+_TURNED_TENTS = np.array([np.roll(_TENT, turn) for turn in range(_TAPS)])
 
 
 def dense_sift(rgb: np.ndarray, cells: int) -> np.ndarray:
@@ -61,7 +62,7 @@ def _pooled(strength: np.ndarray, angle: np.ndarray, step: int, margin: int) -> 
         top = padded + 1 - _TAPS
         if top < 0 or top % step:
             continue
-        tent = np.roll(_TENT, top % _TAPS)
+        tent = _TURNED_TENTS[top % _TAPS]
         for x in range(len(band)):
             total = single(0)
             for k in range(_TAPS):

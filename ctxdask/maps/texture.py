@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from ctxdask.core.jit import fast_kernel
-from ctxdask.maps.thumbnail import Thumbnail, blurred, gradients
+from ctxdask.maps.thumbnail import Thumbnail, blurred
 
 SIGMAS = np.arange(8) / 2
 SETTLED = 0.02
@@ -26,7 +26,11 @@ def texture_of(thumbnail: Thumbnail) -> np.ndarray:
     the gradients on each side of the dominant direction. Each pixel takes the first sigma of 0, 0.5, ... 3.5
     at which polarity, smoothed at 2 sigma, changes by at most 0.02.
     """
-    dx, dy = gradients(thumbnail.lab[..., 0] * np.float32(1 / 255))
+    lightness = thumbnail.lab[..., 0] * np.float32(1 / 255)
+    dx, dy = (
+        cv2.Sobel(lightness, -1, x, 1 - x, ksize=1, scale=0.5, borderType=cv2.BORDER_REPLICATE)
+        for x in (1, 0)
+    )
     terms = _terms(dx, dy)
     texture = np.zeros((*dx.shape, 3), np.float32)
     unsettled = np.ones(dx.shape, bool)

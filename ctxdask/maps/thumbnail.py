@@ -27,15 +27,6 @@ def blurred(image: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(image, (side, side), sigma, borderType=cv2.BORDER_REPLICATE)
 
 
-def gradients(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Central differences along x and y, as float32."""
-    along_x, along_y = (
-        cv2.Sobel(image, cv2.CV_32F, x, 1 - x, ksize=1, scale=0.5, borderType=cv2.BORDER_REPLICATE)
-        for x in (1, 0)
-    )
-    return along_x, along_y
-
-
 class Thumbnail:
     """An image at 4, 2 and 1 times the size of its maps."""
 
