@@ -26,7 +26,7 @@ from ctxdask.simulate import LABELS, simulate
 
 PIXELS = (64, 48)
 PER_FOLDER, DETECTIONS = 10_000, 10
-BYTES_PER_IMAGE = 25_000  # of inputs and results, with room to spare
+BYTES_PER_IMAGE = 20_000  # of inputs and results, with room to spare
 JOB = """\
 output = "out"
 model = "../fitted/model.zarr"
@@ -43,6 +43,7 @@ images = "train/images"
 truth = "train/truth.csv"
 detections = "train/detections.csv"
 [rescore]
+cues = ["geometry", "viewpoint", "cooccurrence", "shape", "overlap", "labels"]  # one map, not four
 [search]
 words = 300
 cells = 16

@@ -8,13 +8,13 @@ from ctxdask.core.text import count
 from ctxdask.front.job import Job
 from ctxdask.front.planning import make_plan
 from ctxdask.stages.plan import Plan
-from ctxdask.stages.rehearsal import rehearse
+from ctxdask.stages.rehearsal import Due, rehearse
 from ctxdask.stages.sample import MOST_IMAGES
 
 # Seconds of one core and bytes stored, for a photograph of 500x375 with 20 labels.
-_DECODING = {"maps": (0.012, 22_000), "sift": (0.03, 17_000), "dinov2": (0.4, 62_000), "detector": (0.2, 0)}
-_PER_TRAINING_IMAGE = {"rescore": 0.03, "search": 0.1}
-_PER_APPLIED_IMAGE = {"rescore": 0.006, "search": 0.02}
+_DECODING = {"maps": (0.008, 36_000), "sift": (0.009, 17_000), "dinov2": (0.4, 62_000), "detector": (0.2, 0)}
+_PER_TRAINING_IMAGE = {"rescore": 0.015, "search": 0.035}
+_PER_APPLIED_IMAGE = {"rescore": 0.004, "search": 0.008}
 _BYTES_PER_DETECTION = 150
 
 
@@ -33,7 +33,7 @@ def _label_counts(plan: Plan) -> Iterator[str]:
         yield "  ".join([f"{label:<{width}}", *counts])
 
 
-def _cost(plan: Plan, due: dict[str, int | None], more: bool) -> tuple[float, float]:
+def _cost(plan: Plan, due: list[Due], more: bool) -> tuple[float, float]:
     """Seconds of one core, and the whole output's bytes."""
     jobs = plan.jobs
     work: set[str] = {section.features for section in jobs.values() if section.features}
@@ -41,13 +41,13 @@ def _cost(plan: Plan, due: dict[str, int | None], more: bool) -> tuple[float, fl
     work |= {"detector" for part in plan.parts.values() if part.detector}
     decoding, image_bytes = np.sum([_DECODING[kind] for kind in work], axis=0)
     images = {name: len(part.split.images) for name, part in plan.parts.items()}
-    from_scratch = any(stage.endswith("vocabulary") or stage.startswith("copying") for stage in due)
-    seconds = decoding * sum(
-        n if from_scratch else due.get(f"{name} decoding") or 0 for name, n in images.items()
-    )
+    groups = {group for stage in due for group in stage.groups}
+    from_scratch = bool(groups & work or (plan.model and groups & jobs.keys()))
+    outdated = sum(stage.images for stage in due if "decoded" in stage.groups)
+    seconds = decoding * (sum(images.values()) if from_scratch else outdated)
     for job in jobs if more else ():
         seconds += _PER_APPLIED_IMAGE[job] * images.get("apply", 0)
-        if from_scratch or "training" in due:
+        if from_scratch or job in groups:
             seconds += _PER_TRAINING_IMAGE[job] * min(images.get("train", 0), MOST_IMAGES)
     detections = sum(len(part.split.detections or ()) for part in plan.parts.values())
     return seconds, image_bytes * sum(images.values()) + _BYTES_PER_DETECTION * detections
@@ -65,9 +65,7 @@ def describe(job: Job) -> Iterator[str]:
         yield "Every stage is up to date."
         return
     yield "These stages would run:"
-    yield from (
-        f"  {stage}" + (f": {count(images, 'image')}" if images else "") for stage, images in due.items()
-    )
+    yield from (f"  {title}" + (f": {count(images, 'image')}" if images else "") for title, _, images in due)
     if more:
         yield "  then whatever depends on them, through to the report"
     seconds, size = _cost(plan, due, more)

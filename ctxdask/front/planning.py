@@ -9,10 +9,10 @@ from ctxdask.core.errors import InputError
 from ctxdask.core.text import did_you_mean
 from ctxdask.formats.split import Split, load_split
 from ctxdask.front.job import Data, Job
-from ctxdask.stages.cluster import Needs
 from ctxdask.stages.detector import Detector
 from ctxdask.stages.models import StoredModel, finished_models, open_model_store
-from ctxdask.stages.plan import Part, Plan
+from ctxdask.stages.needs import Needs
+from ctxdask.stages.plan import Part, Plan, needed_models
 from ctxdask.store.folder import Folder
 from ctxdask.store.output import Output
 
@@ -48,8 +48,7 @@ def _training_labels(job: Job, train: Split, met: set[str]) -> tuple[str, ...]:
 
 
 def _model_labels(job: Job, models: dict[str, StoredModel]) -> tuple[str, ...]:
-    uses_search = job.search is not None or (job.rescore is not None and job.rescore.detector == "search")
-    needed = ["rescore"] * (job.rescore is not None) + ["search"] * uses_search
+    needed = needed_models(job.rescore, job.search)
     for name in needed:
         if name not in models:
             raise InputError(f"The model {job.model} was not fitted for [{name}].")
@@ -147,5 +146,5 @@ def worker_needs(plan: Plan) -> Needs:
     else:
         deep = any(section.features == "dinov2" for section in plan.jobs.values())
     objects = [(Folder(str(part.split.folder)), part.split.images.paths[0]) for part in plan.parts.values()]
-    extras = {"torch": "deep", "transformers": "deep"} if deep else {}
-    return Needs(extras, [*objects, (plan.output.folder, ".ctxdask")])
+    extras = (("torch", "deep"), ("transformers", "deep")) if deep else ()
+    return Needs(extras, (*objects, (plan.output.folder, ".ctxdask")))

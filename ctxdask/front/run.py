@@ -12,6 +12,7 @@ from ctxdask.front.locations import Location
 from ctxdask.front.planning import make_plan, worker_needs
 from ctxdask.front.report.page import update_report
 from ctxdask.stages import cluster, sandbox
+from ctxdask.stages.needs import check_workers
 from ctxdask.stages.pipeline import run_stages
 from ctxdask.stages.runner import Runner
 from ctxdask.store.output import METRICS
@@ -37,7 +38,7 @@ def execute(
     """Run a job on a client, on a scheduler's address or on local workers, and return its metrics."""
     plan = make_plan(job)
     needs = worker_needs(plan)
-    if client is None and scheduler is None and (problem := cluster.missing_extra(needs)):
+    if client is None and scheduler is None and (problem := needs.missing_extra()):
         raise InputError(f"{problem}.")
     with contextlib.ExitStack() as stack:
 
@@ -45,13 +46,13 @@ def execute(
             if client is None and scheduler is None:
                 return stack.enter_context(cluster.local_client(workers))
             remote = client or stack.enter_context(cluster.remote_client(str(scheduler)))
-            cluster.check_workers(remote, needs)
+            check_workers(remote, needs)
             stack.push(lambda failure, *_: None if failure else _free_workers(remote))
             return remote
 
         try:
             plan.output.refuse_foreign_files()
-            runner = Runner(plan.output, stack.enter_context(plan.output.lease()), connect, verify)
+            runner = Runner(plan.output, stack.enter_context(plan.output.lease()), connect, needs, verify)
             for name, part in plan.parts.items():
                 for note in part.split.notes:
                     runner.note(f"[{name}] {note}")

@@ -1,11 +1,9 @@
-"""Getting a Dask client, and checking its workers before any heavy work."""
+"""Getting a Dask client."""
 
 import contextlib
-import importlib.util
 import logging
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 
 import dask
@@ -13,11 +11,8 @@ import dask.system
 import distributed
 import distributed.system
 
-import ctxdask
 from ctxdask.core.errors import CtxdaskError
-from ctxdask.stages.progress import say
 from ctxdask.stages.sandbox import KEEP_FREED_MEMORY, ONE_THREAD
-from ctxdask.store.folder import Folder
 
 _WORKER_BYTES = 2 << 30
 _IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"  # the client stops its workers
@@ -67,47 +62,3 @@ def remote_client(address: str) -> distributed.Client:
         return distributed.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise CtxdaskError(f"Cannot reach the scheduler at {address}: {error}") from error
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What every worker must have."""
-
-    extras: Mapping[str, str]  # the extra that brings each module
-    objects: Sequence[tuple[Folder, str]]  # one that exists in each input folder, and in the output
-
-
-def missing_extra(needs: Needs) -> str | None:
-    for module, extra in needs.extras.items():
-        if importlib.util.find_spec(module) is None:
-            return f'{module} is missing. Install ctxdask[{extra}]: in the checkout, pip install ".[{extra}]"'
-    return None
-
-
-def _unmet(needs: Needs) -> str | None:
-    for folder, name in needs.objects:
-        try:
-            if not folder.exists(name):
-                return f"it does not see {folder.url}. Workers need the same paths, or object storage"
-        except Exception as error:
-            return f"it cannot reach {folder.url}: {error}"
-    return missing_extra(needs)
-
-
-def check_workers(client: distributed.Client, needs: Needs) -> None:
-    def installed_version() -> str:  # nested, so that it is sent whole to a worker without ctxdask
-        try:
-            return __import__("ctxdask").__version__
-        except ImportError:
-            return "none"
-
-    if not client.nthreads():
-        say("Waiting for a worker to join the cluster.")
-        client.wait_for_workers(1)
-    # A worker that leaves during the check is no reason to stop.
-    for worker, version in client.run(installed_version, on_error="ignore").items():
-        if version != ctxdask.__version__:
-            raise CtxdaskError(f"Worker {worker} needs ctxdask {ctxdask.__version__}, and has {version}.")
-    for worker, problem in client.run(_unmet, needs, on_error="return").items():
-        if problem and not isinstance(problem, OSError):
-            raise CtxdaskError(f"Worker {worker} cannot run this job: {problem}.")

@@ -31,7 +31,7 @@ def read_files(folder: Folder, files: Sequence[ImageFile]) -> Iterator[bytes | I
     for file in files:
         if file.size > MAX_FILE_BYTES:
             yield ImageError(f"its {file.size:,} bytes are over the limit of {MAX_FILE_BYTES:,}")
-        elif isinstance(content := next(contents), own_faults):
+        elif isinstance(content := next(contents), own_faults) and folder.exists():
             yield ImageError(f"it cannot be read: {content}")
         elif isinstance(content, Exception):
             raise content

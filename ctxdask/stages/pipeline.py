@@ -77,7 +77,7 @@ class _Pipeline:
         plan = self.plan
         if plan.model:
             return [layer for job in self.plan.needed_models for layer in self.models[job].about["layers"]]
-        searched = search_layers(plan.search_settings.features) if plan.needs_searcher else ()
+        searched = search_layers(plan.search_settings.features) if "search" in plan.needed_models else ()
         return [*(plan.rescore.layers if plan.rescore else ()), *searched]
 
     def _decode(self) -> None:
@@ -102,7 +102,7 @@ class _Pipeline:
     def _train(self) -> None:
         plan, train = self.plan, self.collections["train"]
         trainer = Trainer(self.runner, plan, self.collections, self.recipes["train"])
-        stages = [trainer.searcher(self.model_store)] if plan.needs_searcher else []
+        stages = [trainer.searcher(self.model_store)] if "search" in plan.needed_models else []
         version = None
         if train.part.detector and train.part.detector.is_search:
             # A searcher's scores on its own training images are too good: each half gets the other's.

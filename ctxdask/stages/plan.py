@@ -47,11 +47,11 @@ class Plan:
         return self.search or SearchSettings()
 
     @property
-    def needs_searcher(self) -> bool:
-        return self.search is not None or any(
-            part.detector is not None and part.detector.is_search for part in self.parts.values()
-        )
-
-    @property
     def needed_models(self) -> list[str]:
-        return ["rescore"] * (self.rescore is not None) + ["search"] * self.needs_searcher
+        return needed_models(self.rescore, self.search)
+
+
+def needed_models(rescore: RescoreSettings | None, search: SearchSettings | None) -> list[str]:
+    """The searcher is needed as a detector too."""
+    searches = search is not None or (rescore is not None and rescore.detector == "search")
+    return ["rescore"] * (rescore is not None) + ["search"] * searches

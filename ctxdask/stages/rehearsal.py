@@ -2,13 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxdask.stages.pipeline import run_stages
 from ctxdask.stages.plan import Plan
 from ctxdask.stages.runner import BlockStage, Marks, Runner, WholeStage
 from ctxdask.store.group import DamageError, Mark
 from ctxdask.store.root import Store
+
+_FORESEEABLE = (
+    "images",
+    "truth",
+    "detections",
+    "decoded",
+)  # later keys cover these groups' keys, not their data
+
+
+class Due(NamedTuple):
+    title: str
+    groups: set[str]
+    images: int = 0
 
 
 class _UnknowableError(Exception):
@@ -17,13 +30,13 @@ class _UnknowableError(Exception):
 
 @dataclass
 class _Rehearsal(Runner):
-    due: dict[str, int | None] = field(default_factory=dict)
+    due: list[Due] = field(default_factory=list)
 
     def run_blocks(self, stage: BlockStage) -> dict[str, Marks]:
         marks, outdated = self.survey(stage)
         if outdated:
-            self.due[stage.title] = sum(stage.images[block] for block in outdated)
-            if not stage.title.endswith(("images", "boxes", "decoding")):
+            self.due.append(Due(stage.title, set(stage.writes), sum(map(stage.images.__getitem__, outdated))))
+            if stage.writes.keys().isdisjoint(_FORESEEABLE):
                 raise _UnknowableError
         for block, groups in outdated.items():
             for group in groups:
@@ -31,11 +44,11 @@ class _Rehearsal(Runner):
         return marks
 
     def run_whole(self, title: str, stages: Sequence[WholeStage]) -> list[Mark]:
-        marks = [mark for mark in map(self.current_mark, stages) if mark]
-        if len(marks) < len(stages):
-            self.due[title] = None
+        marks = {stage.group: mark for stage in stages if (mark := self.current_mark(stage))}
+        if outdated := {stage.group for stage in stages} - marks.keys():
+            self.due.append(Due(title, outdated))
             raise _UnknowableError
-        return marks
+        return list(marks.values())
 
     def run_here(self, stage: WholeStage) -> Mark:
         return self.run_whole(f"copying {stage.group}", [stage])[0]
@@ -47,8 +60,8 @@ class _Rehearsal(Runner):
     def note(self, message: str) -> None: ...
 
 
-def rehearse(plan: Plan) -> tuple[dict[str, int | None], bool]:
-    """The stages that are due, with their images, and whether more may follow from the last of them."""
+def rehearse(plan: Plan) -> tuple[list[Due], bool]:
+    """The stages that are due, and whether more may follow from the last of them."""
 
     def no_cluster() -> Any:
         raise _UnknowableError

@@ -12,6 +12,7 @@ import distributed
 
 from ctxdask.core.fitted import Step
 from ctxdask.stages import tasks
+from ctxdask.stages.needs import Needs
 from ctxdask.stages.progress import Progress, say
 from ctxdask.store.group import Block, DamageError, Mark
 from ctxdask.store.lease import Lease
@@ -50,6 +51,7 @@ class Runner:
     output: Output
     lease: Lease
     connect: Callable[[], distributed.Client]
+    needs: Needs = field(default_factory=Needs)
     verify: bool = False
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     journal: dict[str, Any] = field(
@@ -60,6 +62,10 @@ class Runner:
     def client(self) -> distributed.Client:
         """Connected on first use, so a rerun with nothing to do starts no cluster."""
         return self.connect()
+
+    @property
+    def _execute(self) -> Callable[..., Iterator[tuple[Any, Any]]]:
+        return partial(tasks.execute, self.client, self.lease, self.needs)
 
     def note(self, message: str) -> None:
         if message not in self.journal["notes"]:
@@ -144,7 +150,7 @@ class Runner:
             return [Step(stage.title.replace(" ", "_"), stage.task(block, outdated[block]))]
 
         with contextlib.closing(Progress(stage.title, total, done, "images")) as progress:
-            for block, written in tasks.execute(self.client, self.lease, order, graph):
+            for block, written in self._execute(order, graph):
                 for group, mark in written.items():
                     marks[group][block] = mark
                 stage.observe(block, {group: marks[group][block] for group in marks})
@@ -164,7 +170,7 @@ class Runner:
             groups = [(stages[number].store, stages[number].group) for number in graphs]
             with self._working(title, groups), contextlib.closing(Progress(title, steps, 0, "steps")) as bar:
                 advance = partial(bar.advance, 1)
-                marks.update(tasks.execute(self.client, self.lease, graphs, graphs.__getitem__, advance))
+                marks.update(self._execute(graphs, graphs.__getitem__, advance))
         for number, stage in enumerate(stages):
             self.publish(stage, marks[number])
         return [marks[number] for number in range(len(stages))]
@@ -181,7 +187,7 @@ class Runner:
     def run_task(self, title: str, task: Callable[[], Any]) -> None:
         """Run work that writes no group."""
         with self._working(title, []):
-            list(tasks.execute(self.client, self.lease, [title], lambda _: [Step(title, task)]))
+            list(self._execute([title], lambda _: [Step(title, task)]))
 
     def publish(self, stage: WholeStage, mark: Mark) -> None:
         stage.store.publish(stage.group, {None: mark}, {"fingerprint": mark.key, **stage.attributes(mark)})

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from ctxdask.core.errors import CtxdaskError
 from ctxdask.core.fitted import Step
+from ctxdask.stages.needs import Needs, check_this_worker
 from ctxdask.store.lease import Fence, Lease
 
 Item = TypeVar("Item", bound=Hashable)
@@ -32,33 +33,36 @@ def _use_one_thread() -> None:
     threadpool_limits(1)
 
 
-def _attempt(fence: Fence, function: Callable[..., Any], *arguments: Any) -> Any:
+def _attempt(fence: Fence, needs: Needs, function: Callable[..., Any], *arguments: Any) -> Any:
     """Run on a worker, waiting out storage errors that may pass. Every task can be repeated."""
     _use_one_thread()
-    with fence.raised():
-        for attempt in range(_ATTEMPTS - 1):
-            try:
+    for attempt in range(_ATTEMPTS):
+        try:
+            check_this_worker(needs)
+            with fence.raised():
                 return function(*arguments)
-            except OSError as error:
-                if error.errno in _LASTING_ERRORS:
-                    raise
-                time.sleep(2**attempt)
-        return function(*arguments)
+        except OSError as error:
+            if error.errno in _LASTING_ERRORS or attempt == _ATTEMPTS - 1:
+                raise
+            time.sleep(2**attempt)
 
 
-def _submit(client: distributed.Client, fence: Fence, graph: Sequence[Step]) -> list[distributed.Future]:
+def _submit(
+    client: distributed.Client, fence: Fence, needs: Needs, graph: Sequence[Step]
+) -> list[distributed.Future]:
     futures: dict[str, distributed.Future] = {}
     for step in graph:
         # Dask groups its timings by the words before the first hyphen.
         key = f"{step.key}-{uuid.uuid4().hex}"
         inputs = (futures[need] for need in step.needs)
-        futures[step.key] = client.submit(_attempt, fence, step.run, *inputs, key=key)
+        futures[step.key] = client.submit(_attempt, fence, needs, step.run, *inputs, key=key)
     return list(futures.values())
 
 
 def execute(
     client: distributed.Client,
     lease: Lease,
+    needs: Needs,
     items: Iterable[Item],
     graph_of: Callable[[Item], Sequence[Step]],
     on_step: Callable[[], None] = lambda: None,
@@ -80,7 +84,7 @@ def execute(
                 window, measured = 2 * sum(_threads(client)) + 1, time.monotonic()
             while waiting and len(running) < window:
                 item = waiting.popleft()
-                futures = _submit(client, lease.fence, graph_of(item))
+                futures = _submit(client, lease.fence, needs, graph_of(item))
                 running[str(futures[-1].key)] = item, futures[-1]
                 while futures:  # keep no step's result alive for longer than the graph needs it
                     futures.pop().add_done_callback(lambda future: ended.put(str(future.key)))

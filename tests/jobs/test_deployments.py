@@ -13,8 +13,11 @@ import pytest
 
 import ctxdask
 from benchmarks.processes import Processes, all_gone, family, free_port, listening, wait_for
-from ctxdask.stages import cluster
+from ctxdask.core.fitted import Step
+from ctxdask.stages import tasks
+from ctxdask.stages.needs import Needs, check_workers
 from ctxdask.store.folder import Folder
+from ctxdask.store.lease import Lease
 from tests.workspace import COMMAND, JOB, assert_same_results
 
 JOBS = Path(__file__).parents[2] / "jobs"
@@ -142,19 +145,17 @@ def test_a_read_only_output_can_be_read_and_is_left_whole(clean, finished, proce
 @pytest.mark.parametrize(
     ("needs", "cause"),
     [
-        (cluster.Needs({"not_installed": "deep"}, []), r"Install ctxdask\[deep\]"),
-        (cluster.Needs({}, [(Folder("/not/mounted"), "a.jpg")]), "does not see /not/mounted"),
+        (Needs(extras=(("not_installed", "deep"),)), r"Install ctxdask\[deep\]"),
+        (Needs(objects=((Folder("/not/mounted"), "a.jpg"),)), "does not see /not/mounted"),
+        (Needs(version="99"), "needs ctxdask 99"),
     ],
 )
-def test_a_worker_that_cannot_do_the_job_is_named(client, needs, cause):
-    with pytest.raises(ctxdask.CtxdaskError, match=rf"Worker tcp://127\.0\.0\.1:\d+ .*{cause}"):
-        cluster.check_workers(client, needs)
-
-
-def test_a_worker_of_another_version_is_named(client, monkeypatch):
-    monkeypatch.setattr(ctxdask, "__version__", "99")
-    with pytest.raises(ctxdask.CtxdaskError, match=r"Worker tcp://.* needs ctxdask 99"):
-        cluster.check_workers(client, cluster.Needs({}, []))
+def test_a_worker_that_cannot_do_the_job_is_named_even_if_it_joins_late(client, tmp_path, needs, cause):
+    message = rf"Worker tcp://127\.0\.0\.1:\d+ .*{cause}"
+    with pytest.raises(ctxdask.CtxdaskError, match=message):
+        check_workers(client, needs)
+    with Lease(Folder(str(tmp_path))) as lease, pytest.raises(ctxdask.CtxdaskError, match=message):
+        list(tasks.execute(client, lease, needs, [0], lambda _: [Step("work", int)]))
 
 
 def test_the_slurm_batch_script(processes):
