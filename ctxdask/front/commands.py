@@ -71,13 +71,15 @@ def status(arguments: Namespace) -> int:
 
 def query(arguments: Namespace) -> None:
     from ctxdask.formats.export import write_boxes
-    from ctxdask.front.results import frames, output_at, ranked_table
+    from ctxdask.front.results import frames, in_brief, output_at, ranked_table
 
     output = output_at(arguments.output)
     rows = ranked_table(output, arguments.table)
     batches = frames(rows, arguments.label, arguments.image, arguments.min_score, arguments.top)
     if arguments.table == "found" and arguments.format == "csv":
         batches = (batch.assign(verdict="") for batch in batches)
+    if arguments.format == "table":
+        batches = map(in_brief, batches)
     ids = (
         output.store("apply").finished_mark("source_ids").notes
         if arguments.format in ("coco", "yolo")

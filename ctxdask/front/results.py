@@ -71,6 +71,20 @@ def _places(rows: RankedTable, name: str) -> list[int]:
     return np.flatnonzero(rows.image_names == name).tolist()
 
 
+def in_brief(rows: pd.DataFrame) -> pd.DataFrame:
+    """The `part_` columns as one of text, with the two main cues, so that a row fits a screen."""
+    parts = rows.filter(regex="^part_(?!detector$)").rename(columns=lambda name: name.removeprefix("part_"))
+    if parts.columns.empty:
+        return rows
+    names, values = parts.columns.tolist(), parts.to_numpy()
+    strongest = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :2]
+    cues = [
+        ", ".join(f"{names[n]} {row[n]:+z.1f}" for n in best if row[n])
+        for row, best in zip(values.tolist(), strongest.tolist(), strict=True)
+    ]
+    return rows.filter(regex="^(?!part_)").assign(main_cues=cues)
+
+
 def table(
     output: Location, name: str, *, label: str | Sequence[str] = (), image: str | Sequence[str] = (),
     min_score: float | None = None, top: int | None = None,

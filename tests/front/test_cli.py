@@ -55,6 +55,15 @@ def test_query_filters(cli, clean, options, condition, top):
     assert printed.iloc[:, :7].to_numpy().tolist() == expected.iloc[:, :7].to_numpy().tolist()
 
 
+def test_the_table_names_the_main_cues_and_fits_a_screen(cli, clean):
+    header, row = cli("query", clean.output, "rescored", "--top", 1)[1].splitlines()
+    parts = clean.table("rescored").filter(like="part_").iloc[0].drop("part_detector")
+    main_cue = parts.abs().idxmax()
+    assert f"{main_cue.removeprefix('part_')} {parts[main_cue]:+.1f}, " in row
+    assert (header.endswith("main_cues"), len(row) < 120) == (True, True)
+    assert cli("query", clean.output, "rescored", "--min-score", 2)[1].split() == header.split()
+
+
 @pytest.mark.parametrize("form", ["csv", "coco", "voc", "yolo"])
 def test_every_export_evaluates_to_the_jobs_figure(cli, clean, tmp_path, form):
     path = tmp_path / {"csv": "out.csv", "coco": "out.json"}.get(form, "out")
