@@ -15,6 +15,15 @@ from ctxdask.core.errors import CtxdaskError
 from ctxdask.stages.sandbox import KEEP_FREED_MEMORY, ONE_THREAD
 
 _WORKER_BYTES = 2 << 30
+# Dask's clocks and monitors serve a dashboard that is off here, and take a twentieth of a small machine.
+_QUIET = {
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.worker.memory.monitor-interval": "1s",
+    "distributed.worker.profile.enabled": False,
+}
 _IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"  # the client stops its workers
 
 
@@ -36,7 +45,7 @@ def local_client(workers: int | None = None) -> Iterator[distributed.Client]:
     fitting = min(dask.system.CPU_COUNT, max(1, distributed.system.MEMORY_LIMIT // _WORKER_BYTES))
     settings = {
         "distributed.nanny.pre-spawn-environ": ONE_THREAD | KEEP_FREED_MEMORY,
-        "distributed.worker.profile.enabled": False,
+        **_QUIET,
         "distributed.admin.large-graph-warning-threshold": "1GB",
     }
     with (
