@@ -73,3 +73,4 @@ def describe(job: Job) -> Iterator[str]:
         f"Roughly {count(max(1, round(seconds / 60)), 'minute')} of one core, shared among the workers, "
         f"and {max(1, round(size / 1e6)):,} MB of output."
     )
+    yield "The first job after installing takes half a minute more, to compile."

@@ -17,6 +17,8 @@ from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.rescoring.settings import RescoreSettings
 
 MAX_JOB_BYTES = 1 << 20
+# tomllib's memory grows with the square of a dotted key's length.
+_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 def _as_path(value: Any) -> Any:
@@ -140,6 +142,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
             text = file.read(MAX_JOB_BYTES + 1)
         if len(text) > MAX_JOB_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_JOB_BYTES:,} bytes for a job file.")
+        if _ENDLESS_KEY.search(text):
+            raise InputError(f"{path} has a dotted key over the limit of 32 parts.")
         return tomllib.loads(text)
     except OSError as error:
         raise InputError(f"Cannot read the job file {path}: {error.strerror}.") from None

@@ -82,6 +82,7 @@ CASES = {  # the file, its content or else its size, what reads it, and the mess
     "YAML nesting": ("data.yaml", lambda: "[" * 10**6, TRUTH, "nests deeper"),
     "YAML aliases": ("data.yaml", aliases, TRUTH, "expected `names`"),
     "TOML nesting": ("job.toml", lambda: "a = " + "[" * 10**6, JOB, "nested too deeply"),
+    "TOML key": ("job.toml", lambda: 'a."b".' * 100_000 + "c = 1", JOB, "limit of 32 parts"),
     "folders": ("images/" + "a/" * 40 + "b.jpg", 0, "load_split('images')", "limit of 32"),
 }
 
