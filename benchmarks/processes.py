@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import fsspec
 import psutil
 
 DASK = [sys.executable, "-m", "dask"]
@@ -71,6 +72,21 @@ class Processes:
     def worker(self):
         where = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         return self.start(*DASK, "worker", self.address, "--nthreads", 1, "--no-nanny", *where)
+
+    def use_s3(self, port, secret):
+        """Point later processes at a server on loopback, and never at another host."""
+        self.environment |= {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "AWS_ACCESS_KEY_ID": "tests",
+            "AWS_SECRET_ACCESS_KEY": secret,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        wait_for(lambda: listening(port))
+        endpoint = self.environment["AWS_ENDPOINT_URL"]
+        return fsspec.filesystem(
+            "s3", endpoint_url=endpoint, key="tests", secret=secret, use_listings_cache=False
+        )
 
     def close(self):
         for process in self.started:

@@ -119,18 +119,23 @@ def measure(work: Path, count: int) -> dict[str, float]:
     }
 
 
+def fit_model(work: Path) -> None:
+    write_scenes(work / "train", (f"train-{number:03}" for number in range(300)), size=PIXELS)
+    (work / "train.toml").write_text(TRAINING)
+    subprocess.run([sys.executable, "-m", "ctxdask", "run", work / "train.toml"], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="for the images, which are reused, and the results")
     parser.add_argument("sizes", type=int, nargs="*", default=[10_000, 100_000], help="in whole thousands")
     arguments = parser.parse_args()
-    work = arguments.work
-    write_scenes(work / "train", (f"train-{number:03}" for number in range(300)), size=PIXELS)
-    (work / "train.toml").write_text(TRAINING)
-    subprocess.run([sys.executable, "-m", "ctxdask", "run", work / "train.toml"], check=True)
-    results = {count: measure(work, count) for count in arguments.sizes}
+    fit_model(arguments.work)
+    results = {count: measure(arguments.work, count) for count in arguments.sizes}
     first = results[arguments.sizes[0]]
-    rows = ([name, *(f"{each[name]:,.0f}" for each in results.values())] for name in first)
+    rows = (
+        [name, *(f"{each[name]:,.{int(each[name] < 100)}f}" for each in results.values())] for name in first
+    )
     print_table("By the number of images", ["", *(f"{count:,}" for count in results)], rows)
     for small, large in itertools.pairwise(results):
         growth = results[large]["the whole job, s"] / results[small]["the whole job, s"]

@@ -48,10 +48,10 @@ class Texts(Sequence[str]):
         return map(self.__getitem__, range(len(self)))
 
 
-def gather(tables: Iterable[Boxes]) -> Boxes:
+def join_stream(tables: Iterable[Boxes]) -> Boxes:
     """`Boxes.join` of a stream, in buffers that grow in place, so that no row is held twice."""
     buffers = {column.name: bytearray() for column in fields(Boxes)}
-    for table in tables:
+    for table in filter(len, tables):
         for name, buffer in buffers.items():
             buffer += np.ascontiguousarray(getattr(table, name)).data
     empty = Boxes.of()

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ctxdask.core.boxes import CORNERS, Boxes, Flag
 from ctxdask.core.errors import InputError
-from ctxdask.formats.compact import Texts, gather
+from ctxdask.formats.compact import Texts, join_stream
 from ctxdask.formats.files import Place
 from ctxdask.formats.source import Source, encode, refuse_crowding, sound_boxes, yes_or_no
 
@@ -66,7 +66,9 @@ def read_csv(file: Place, *, scored: bool) -> Source:
                 skip_blank_lines=False, skipinitialspace=True, low_memory=False,
                 chunksize=_CHUNK_CELLS // (layout.width + 1),
             ) as chunks:  # fmt: skip
-                boxes = gather(_Chunk(file, layout, rows).boxes(images, labels, notes) for rows in chunks)
+                boxes = join_stream(
+                    _Chunk(file, layout, rows).boxes(images, labels, notes) for rows in chunks
+                )
         except pd.errors.ParserError as error:
             at = re.search(r"in line (\d+)", str(error))
             where = f"{file}, line {int(at[1]) + layout.line}" if at else file

@@ -9,7 +9,7 @@ import numpy as np
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.core.text import count, some
-from ctxdask.formats.compact import gather, sort_in_place, tally
+from ctxdask.formats.compact import join_stream, sort_in_place, tally
 from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.labels import name_labels
@@ -114,7 +114,7 @@ def _merge(placed: Sequence[Placed], labels: list[str], images: ImageList, uniqu
     if not placed:
         return None
     tables = (_renumbered(source, positions, labels) for source, positions in placed)
-    boxes = sort_in_place(next(tables) if len(placed) == 1 else gather(tables))
+    boxes = sort_in_place(next(tables) if len(placed) == 1 else join_stream(tables))
     if unique:  # as when a verdict is in the files of two rounds
         rows = np.column_stack([boxes.box, boxes.label, boxes.image, boxes.flag])
         boxes = boxes[np.sort(np.unique(rows, axis=0, return_index=True)[1])]

@@ -46,6 +46,7 @@ def local_client(workers: int | None = None) -> Iterator[distributed.Client]:
     settings = {
         "distributed.nanny.pre-spawn-environ": ONE_THREAD | KEEP_FREED_MEMORY,
         **_QUIET,
+        "distributed.scheduler.work-stealing-interval": "100ms",  # or a worker idles at each stage's end
         "distributed.admin.large-graph-warning-threshold": "1GB",
     }
     with (

@@ -5,29 +5,21 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
+from ctxdask.formats.compact import join_stream
 from ctxdask.stages.block import ImageBlock
-
-
-def _stored_rows(blocks: Sequence[ImageBlock], group: str) -> int:
-    return sum(block.store.group(group).required_mark(block.number).shape("score")[0] for block in blocks)
 
 
 def gather(
     blocks: Sequence[ImageBlock], group: str, labels: Sequence[str], rename: Mapping[str, str] | None = None
 ) -> Boxes:
     """The blocks' boxes in block order, with `image` as the place in the job."""
-    whole, used = Boxes.of(np.empty((_stored_rows(blocks, group), 4))), 0
-    for block in blocks:
-        boxes = block.placed(block.boxes(group, labels, rename))
-        for name, column in vars(whole[used : used + len(boxes)]).items():
-            column[:] = getattr(boxes, name)
-        used += len(boxes)
-    return whole[:used]
+    return join_stream(block.placed(block.boxes(group, labels, rename)) for block in blocks)
 
 
 def gather_column(blocks: Sequence[ImageBlock], group: str, name: str, rows: np.ndarray) -> np.ndarray:
     """Another column of ``gather(...)[rows]``, for a group that holds only live rows. No row may repeat."""
-    targets, start = np.full(_stored_rows(blocks, group), -1), 0
+    marks = [block.store.group(group).required_mark(block.number) for block in blocks]
+    targets, start = np.full(sum(mark.shape(name)[0] for mark in marks), -1), 0
     targets[rows] = np.arange(len(rows))
     for number, block in enumerate(blocks):
         values = block.read(group, [name])[name]

@@ -48,7 +48,10 @@ class Folder:
     @cached_property
     def _opened(self) -> tuple[fsspec.AbstractFileSystem, str]:
         # A cached listing would hide what other processes wrote.
-        return fsspec.url_to_fs(self.url, use_listings_cache=False)
+        options: dict[str, Any] = {"use_listings_cache": False}
+        if self.url.startswith(("s3://", "s3a://")):
+            options["max_concurrency"] = 1  # within one object; or s3fs asks for each size before reading
+        return fsspec.url_to_fs(self.url, **options)
 
     @property
     def _fs(self) -> fsspec.AbstractFileSystem:

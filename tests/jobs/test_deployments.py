@@ -8,11 +8,10 @@ import sys
 from pathlib import Path
 
 import distributed
-import fsspec
 import pytest
 
 import ctxdask
-from benchmarks.processes import Processes, all_gone, family, free_port, listening, wait_for
+from benchmarks.processes import Processes, all_gone, family, free_port, wait_for
 from ctxdask.core.fitted import Step
 from ctxdask.stages import tasks
 from ctxdask.stages.needs import Needs, check_workers
@@ -88,19 +87,10 @@ def test_ctrl_c_leaves_no_process_and_says_how_to_resume(clean, fresh, processes
 def test_a_job_runs_wholly_on_an_s3_that_sometimes_fails(clean, processes):
     port, secret = free_port(), "very-secret-key"
     server = processes.start(sys.executable, Path(__file__).with_name("flaky_s3.py"), port)
-    endpoint = f"http://127.0.0.1:{port}"
-    processes.environment |= {
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ACCESS_KEY_ID": "tests",
-        "AWS_SECRET_ACCESS_KEY": secret,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_MAX_ATTEMPTS": "1",  # so that the errors reach ctxdask
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
+    s3 = processes.use_s3(port, secret)
+    processes.environment["AWS_MAX_ATTEMPTS"] = "1"  # so that the errors reach ctxdask
     processes.scheduler()
     processes.worker()
-    wait_for(lambda: listening(port))
-    s3 = fsspec.filesystem("s3", endpoint_url=endpoint, key="tests", secret=secret, use_listings_cache=False)
     s3.mkdir("bucket")
     for part in ("train", "apply"):
         s3.put(str(clean.folder / part), f"bucket/job/{part}", recursive=True)
