@@ -1,12 +1,14 @@
 """The top 100 of 10,000 stored images on one core, by both methods: python benchmarks/collection.py DATA"""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import pandas as pd
-from harness import Bench, on_cluster, parse_arguments, print_table
+from harness import Bench, on_cluster, parse_arguments, print_table, seconds_each
+from threadpoolctl import threadpool_limits
 
 import ctxdask
 from ctxdask.core.scene import Scene
@@ -14,6 +16,7 @@ from ctxdask.front.results import output_at
 from ctxdask.stages.cluster import local_client
 from ctxdask.stages.models import finished_models
 from ctxdask.stages.search import load_searcher
+from ctxdask.store.output import Output
 from ctxdask.store.tables import stored_layer
 
 IMAGES = 10_000
@@ -38,6 +41,24 @@ def write_crops(photos: Path, folder: Path) -> None:
             cv2.imwrite(str(path), photo[y : y + sides[0], x : x + sides[1]])
 
 
+def stored_scenes(output: Output, block: int) -> list[Scene]:
+    columns = output.store("apply").group("words").read(block)
+    return [Scene("", 1, 1, {"words": stored_layer(columns, slot)}) for slot in range(len(columns["rows"]))]
+
+
+def ratio_at_final_thresholds(output: Output) -> float:
+    """On two blocks, with reading. It stands for one queue over the whole collection, the best for "ess"."""
+    model = finished_models(output.store("model"))["search"]
+    floors = ctxdask.table(output.folder.url, "found").groupby("label").score.min()[model.about["labels"]]
+    search = partial(load_searcher(model).search, per_image=3, top=100, floors=floors.to_numpy())
+
+    def seconds(method: str) -> float:
+        return seconds_each(lambda block: search(stored_scenes(output, block), method=method), range(2))
+
+    with threadpool_limits(1):
+        return seconds("ess") / seconds("auto")
+
+
 def race(bench: Bench, one_core: Bench, title: str, job: dict[str, Any]) -> list[str]:
     job = job | {"apply": {"images": str(bench.work / "crops")}, "output": "collection"}
     bench.run("voc2007-search", **job, search__top=1)  # indexes and trains, on every core
@@ -52,7 +73,7 @@ def race(bench: Bench, one_core: Bench, title: str, job: dict[str, Any]) -> list
     pd.testing.assert_frame_equal(*found, check_exact=True)
     marks = output.store("apply").group("words").marks().values()
     read = sum(size for mark in marks for size, _ in mark.objects.values())
-    times = [f"{each:.1f}" for each in (*seconds, seconds[1] / seconds[0])]
+    times = [f"{each:.1f}" for each in (*seconds, seconds[1] / seconds[0], ratio_at_final_thresholds(output))]
     return [title, *times, *discarded, f"{read / 1e6:.0f}"]
 
 
@@ -65,9 +86,7 @@ def discarded_by_histogram(folder: Path) -> float:
     searcher = load_searcher(finished_models(output.store("model"))["search"])
     best_use = np.maximum(searcher.fitted["cell_weights"][0].max(axis=0), 0)
     for block in range(4):
-        columns = output.store("apply").group("words").read(block)
-        for slot in range(len(columns["rows"])):
-            scene = Scene("", 1, 1, {"words": stored_layer(columns, slot)})
+        for scene in stored_scenes(output, block):
             gains = searcher.description.weigh(scene, best_use[None]).sum()
             bounds.append(gains + searcher.scorer.terms(searcher.scorer.prepare(scene), 0).offset)
     return float(np.mean(np.array(bounds) < ctxdask.table(folder, "found").score.min()))
@@ -80,7 +99,16 @@ def main() -> None:
         one_core = Bench(bench.data, bench.work, client)
         client.run(ctxdask.best_box, [[1.0]], [[1.0]], method="ess")
         rows = (race(bench, one_core, title, job) for title, job in MODELS.items())
-        header = ["", "auto, s", "ess, s", "Times as fast", "Never swept, auto", "ess", "MB read"]
+        header = [
+            "",
+            "auto, s",
+            "ess, s",
+            "Times as fast",
+            "Told the thresholds",
+            "Never swept, auto",
+            "ess",
+            "MB read",
+        ]
         print_table(f"The top 100 of {IMAGES:,} images", header, rows)
     share = discarded_by_histogram(arguments.work / "collection")
     print(f"\nA word histogram's bound would discard {share:.1%} of the images for the paper's preset.")
