@@ -63,8 +63,8 @@ class Deployment:
         process.kill()
         process.wait()
         if victim != "worker":
-            self.client.wait(120)
-            assert "Traceback" not in self.client.log(), self.client.log()
+            if self.client.wait(120) > 0:
+                assert "Run the job again to resume" in self.client.log(), self.client.log()
             self.client = None
 
     def finish(self) -> None:
@@ -145,6 +145,7 @@ def run_kills(folder: Path, count: int, seed: int) -> None:
             plan = [(stage, victim, random.random()) for stage, victim in chosen.items()]
             tally.update(one_job(deployment, clean, seconds, plan))
             jobs += 1
+            print(f"Job {jobs} is sound, after {sum(tally[cell] for cell in cells)} kills.", file=sys.stderr)
     rows = ([stage, *(tally[stage, victim] for victim in VICTIMS)] for stage in seconds)
     print_table(
         f"{count} kills in {jobs} jobs, whose results all equal a clean run's", ["Stage", *VICTIMS], rows

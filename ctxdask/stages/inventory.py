@@ -1,5 +1,6 @@
 """The first stage: the image table, which only grows, and the truth and detections by block."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -113,7 +114,8 @@ def take_inventory(runner: Runner, plan: Plan, name: str) -> Collection:
     placed = _place_stored_blocks(runner, store, images)
     new = np.setdiff1d(np.arange(len(images.names)), np.concatenate([[-1], *(p for _, p in placed.values())]))
     size = plan.block_size or min(BLOCK_IMAGES, max(_SMALLEST_BLOCK, math.ceil(len(new) / _FEWEST_BLOCKS)))
-    for number, start in enumerate(range(0, len(new), size), max(placed, default=-1) + 1):
+    free = (number for number in itertools.count() if number not in placed)  # an interruption leaves gaps
+    for number, start in zip(free, range(0, len(new), size), strict=False):
         placed[number] = None, new[start : start + size].astype(np.int32)
 
     def rows_of(number: int) -> Rows:

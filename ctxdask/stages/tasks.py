@@ -120,4 +120,4 @@ def _threads(client: distributed.Client) -> Iterable[int]:
 
 
 def _scheduler_lost(error: BaseException) -> CtxdaskError:
-    return CtxdaskError(f"The scheduler was lost ({error}). Run the job again to resume it.")
+    return CtxdaskError(f"The scheduler was lost ({type(error).__name__}). Run the job again to resume it.")
