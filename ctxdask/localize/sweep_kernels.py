@@ -9,7 +9,7 @@ from ctxdask.localize.limits import Best, leaves, nothing_above, too_close
 from ctxdask.localize.sweep_blocks import Avoiding, Scoring, hopeless, sweep_gap
 from ctxdask.localize.sweep_bounds import BLOCK, gains_bound, gap_bound, profile
 
-_RANGES = 4  # of widths, at the start
+_RANGES = 8  # of widths, at the start
 _DEEPEST = 16  # the most sets that splitting adds at a time
 # The columns of a set of boxes that waits: its first left edge, least width, number of widths (a power of
 # two), its bound, and then its bound at each gap.
