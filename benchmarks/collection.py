@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 import ctxdask
 from ctxdask.core.scene import Scene
 from ctxdask.front.results import output_at
+from ctxdask.localize.collection import best_boxes, weight_map
 from ctxdask.stages.cluster import local_client
 from ctxdask.stages.models import finished_models
 from ctxdask.stages.search import load_searcher
@@ -59,6 +60,21 @@ def ratio_at_final_thresholds(output: Output) -> float:
         return seconds("ess") / seconds("auto")
 
 
+def discarded_with_and_without_global(output: Output) -> str:
+    """The share of 512 images that the threshold of their top 5 discards, as the model is and with G = 0."""
+    searcher = load_searcher(finished_models(output.store("model"))["search"])
+    prepared = [
+        searcher.scorer.prepare(scene) for block in range(2) for scene in stored_scenes(output, block)
+    ]
+    shares = []
+    for row, theta in enumerate(searcher.fitted["theta"].tolist()):
+        whole = [weight_map(searcher.scorer.terms(each, row).rounded(), theta) for each in prepared]
+        for maps in (whole, [each._replace(offset=0.0) for each in whole]):
+            floor = best_boxes(maps, 3, 5).found[-1][0]
+            shares.append(best_boxes(maps, 3, 5, floor).never_split / len(maps))
+    return f"{np.mean(shares[::2]):.0%}, {np.mean(shares[1::2]):.0%}"
+
+
 def race(bench: Bench, one_core: Bench, title: str, job: dict[str, Any]) -> list[str]:
     job = job | {"apply": {"images": str(bench.work / "crops")}, "output": "collection"}
     bench.run("voc2007-search", **job, search__top=1)  # indexes and trains, on every core
@@ -68,13 +84,19 @@ def race(bench: Bench, one_core: Bench, title: str, job: dict[str, Any]) -> list
     for method in ("auto", "ess"):
         work = one_core.run("voc2007-search", **job, search__method=method)["search"]["work"]
         seconds.append(output.read_journal()["seconds"]["searching"])
-        discarded.append(f"{work.get('discarded', 0) / work['pairs']:.1%}")
+        discarded.append(f"{work.get('discarded', 0) / work['pairs']:.0%}")
         found.append(ctxdask.table(output.folder.url, "found"))
     pd.testing.assert_frame_equal(*found, check_exact=True)
     marks = output.store("apply").group("words").marks().values()
     read = sum(size for mark in marks for size, _ in mark.objects.values())
     times = [f"{each:.1f}" for each in (*seconds, seconds[1] / seconds[0], ratio_at_final_thresholds(output))]
-    return [title, *times, *discarded, f"{read / 1e6:.0f}"]
+    return [
+        title,
+        *times,
+        ", ".join(discarded),
+        discarded_with_and_without_global(output),
+        f"{read / 1e6:.0f}",
+    ]
 
 
 def discarded_by_histogram(folder: Path) -> float:
@@ -105,8 +127,8 @@ def main() -> None:
             "ess, s",
             "Times as fast",
             "Told the thresholds",
-            "Never swept, auto",
-            "ess",
+            "Never swept: auto, ess",
+            "With and without G",
             "MB read",
         ]
         print_table(f"The top 100 of {IMAGES:,} images", header, rows)
