@@ -1,7 +1,7 @@
 """Searching stored images with a fitted model."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,12 @@ class Searcher:
         self.description = describe(info["features"], info["words"], info["negatives"])
         self.layers = self.description.layers
         self.calibrated: bool = info["calibrated"]
-        scorer = KernelScorer if info["negatives"] == "random" else NetworkScorer
-        self.scorer: Scorer = scorer(fitted, self.description)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        """Made on first use, since a model with no trained label has no weights."""
+        scorer = KernelScorer if self.fitted.info["negatives"] == "random" else NetworkScorer
+        return scorer(self.fitted, self.description)
 
     def search(
         self, scenes: Sequence[Scene], *, per_image: int, method: str = "auto", top: int | None = None,
