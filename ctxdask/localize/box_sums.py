@@ -20,6 +20,7 @@ from ctxdask.localize.lanes import (
     total,
 )
 from ctxdask.localize.limits import MAX_SIDE, NO_TABLE
+from ctxdask.localize.tiles import padded
 
 ORIGIN = SHORT_LANES - 1  # the column of x = 0 in an integral image, whose edges repeat for lanes to overrun
 _UNITS = 32_000  # in the mass, so that the bounds' sums fit in int16
@@ -70,8 +71,8 @@ def integrate(box: np.ndarray, ring: np.ndarray, bounds: bool) -> tuple[np.ndarr
     With `bounds`, `signed` splits each of those into its positive and negative weights, in whole units.
     """
     (h, w), layers = box.shape, 2 if ring.size else 1
-    end = SHORT_LANES + (w + LANES - 1) // LANES * LANES
-    stride = (w + 3 * SHORT_LANES - 1) // SHORT_LANES * SHORT_LANES
+    end = SHORT_LANES + padded(w, LANES)
+    stride = padded(w + 2 * SHORT_LANES, SHORT_LANES)
     sums, gains_above = np.empty((layers, h + 1, stride)), np.empty((1, 1, stride))
     signed = np.empty((2 * layers * bounds, h + 1, stride), np.int16)
     mass = _magnitude(box) + 2 * _magnitude(ring)

@@ -21,8 +21,8 @@ def gather_column(blocks: Sequence[ImageBlock], group: str, name: str, rows: np.
     marks = [block.store.group(group).required_mark(block.number) for block in blocks]
     targets, start = np.full(sum(mark.shape(name)[0] for mark in marks), -1), 0
     targets[rows] = np.arange(len(rows))
-    for number, block in enumerate(blocks):
-        values = block.read(group, [name])[name]
+    for number, (block, mark) in enumerate(zip(blocks, marks, strict=True)):
+        values = block.store.group(group).read(block.number, [name], mark)[name]
         if number == 0:
             column = np.empty((len(rows), *values.shape[1:]), values.dtype)
         own, start = targets[start : start + len(values)], start + len(values)

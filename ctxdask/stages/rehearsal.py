@@ -10,12 +10,8 @@ from ctxdask.stages.runner import BlockStage, Marks, Runner, WholeStage
 from ctxdask.store.group import DamageError, Mark
 from ctxdask.store.root import Store
 
-_FORESEEABLE = (
-    "images",
-    "truth",
-    "detections",
-    "decoded",
-)  # later keys cover these groups' keys, not their data
+# Later keys cover these groups' keys, not their data.
+_FORESEEABLE = ("images", "truth", "detections", "decoded")
 
 
 class Due(NamedTuple):

@@ -72,9 +72,8 @@ def moved_boxes(store: Store, model: Model) -> dict[str, list[dict[str, Any]]]:
         return {}
 
     def card(row: dict[Any, Any], box: np.ndarray, rgb: np.ndarray, colour: str) -> dict[str, Any]:
-        small = (box[2:] - box[:2]).max() < max(
-            rgb.shape
-        ) / 5 and rescorer.has_prior  # the prior shows the rest
+        # A small box is enlarged only beside the prior, which shows the rest of the image.
+        small = rescorer.has_prior and (box[2:] - box[:2]).max() < max(rgb.shape) / 5
         pictures = [Picture(rgb, (400, 300), around(box, rgb, 4) if small else None)]
         if rescorer.has_prior:
             prior = model.prior(rgb, row["label"], max(box[3] - box[1], 1))
