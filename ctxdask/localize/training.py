@@ -7,6 +7,7 @@ import numpy as np
 
 from ctxdask.core.fitted import Fitted, Parameter, Step
 from ctxdask.core.scene import TrainingSet
+from ctxdask.core.text import some
 from ctxdask.localize import network_model, paper, structured
 from ctxdask.localize.evidence import fit_evidence, with_rivals
 from ctxdask.localize.mixing import gather_donors, mix
@@ -55,11 +56,10 @@ def _assemble(plan: Plan, training: TrainingSet, *models: LabelModel | None) -> 
     trained = {label: model for label, model in enumerate(models) if model is not None}
     kept = list(trained.values())
     calibrated = bool(kept) and kept[0].calibration is not None
-    notes = [
-        f"The search has too few boxes to learn {name!r} from, and finds none."
-        for label, name in enumerate(plan.labels)
-        if label not in trained
-    ]
+    lacking = [name for label, name in enumerate(plan.labels) if label not in trained]
+    notes = [f"The search has too few boxes to learn {some(lacking, 10)} from, and finds none."] * bool(
+        lacking
+    )
     if not all(example.complete for example in training.examples):
         notes.append("The labels are partial, so the search's scores rank boxes but are not probabilities.")
     parameters = {}

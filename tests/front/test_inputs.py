@@ -28,7 +28,7 @@ def test_thin_labels_and_failed_images_are_spoken_of(finished):
     for label in ("once", "missed"):
         assert table[table.label == label].detector_score.tolist() == [n / 10 for n in range(8, 0, -1)]
     notes = json.loads((finished.output / ".ctxdask/run.json").read_text())["notes"]
-    assert any("order is kept for missed, once" in note for note in notes)
+    assert any("order is kept for 'missed', 'once'" in note for note in notes)
     assert "1 of 64 images failed" in "\n".join(summary_lines(metrics, "out"))
 
 
