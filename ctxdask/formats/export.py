@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -14,6 +15,7 @@ import pandas as pd
 
 from ctxdask.core.boxes import CORNERS
 from ctxdask.core.errors import InputError
+from ctxdask.core.text import count, some
 from ctxdask.formats.csv_table import as_text
 from ctxdask.formats.files import Place
 from ctxdask.formats.voc import to_voc
@@ -32,11 +34,12 @@ Lines = dict[str, list[str]]  # by the label or image whose file they belong in
 def write_boxes(
     format: str, batches: Iterable[pd.DataFrame], out: TextIO, *, folder: str | None = None,
     source_ids: Mapping[str, Any] | None = None, labels: Sequence[str],
-) -> None:  # fmt: skip
+) -> list[str]:  # fmt: skip
     """Write frames of image, label, score, x0, y0, x1, y1, further columns, image_width and image_height.
 
     `voc` and `yolo` are files in `folder`, which must be new or empty. Without one they are lines, each led
     by what its file would have said: the image for `yolo`, and for `voc` the label, if there are several.
+    Returns notes for the user.
     """
     ids = source_ids or {}
     if format not in FORMATS:
@@ -66,7 +69,8 @@ def write_boxes(
             _write_lines(results, out, lead=len(labels) > 1)
     else:
         classes = _with_new_ids(ids.get("classes", {}), labels, first=0)
-        predictions = (_yolo_lines(frame, classes) for frame in batches)
+        unsized: Counter[str] = Counter()
+        predictions = (_yolo_lines(frame, classes, unsized) for frame in batches)
         if folder:
             by_id = {n: _printable(label) for label, n in classes.items()}
             listing = {CLASSES_FILE: [f"{by_id.get(n, n)}\n" for n in range(max(by_id, default=-1) + 1)]}
@@ -74,6 +78,12 @@ def write_boxes(
             _write_files(chain([listing], files), folder)
         else:
             _write_lines(predictions, out, lead=True)
+        if unsized:
+            return [
+                f"left out {count(unsized.total(), 'box', 'es')} on {count(len(unsized), 'image')} whose "
+                f"size, which YOLO needs, could not be read: {some(list(unsized))}"
+            ]
+    return []
 
 
 def _shown(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
@@ -155,13 +165,11 @@ def _voc_lines(frame: pd.DataFrame) -> Lines:
     return lines
 
 
-def _yolo_lines(frame: pd.DataFrame, classes: Mapping[str, int]) -> Lines:
+def _yolo_lines(frame: pd.DataFrame, classes: Mapping[str, int], unsized: Counter[str]) -> Lines:
     sizes = frame[_SIZE].to_numpy(float)
-    if not (known := (sizes > 0).all(axis=1)).all():
-        image = frame["image"].iloc[known.argmin()]
-        raise InputError(
-            f"YOLO boxes need the size of {image!r}, which could not be read; choose another format"
-        )
+    known = (sizes > 0).all(axis=1)
+    unsized.update(frame["image"][~known])
+    frame, sizes = frame[known], sizes[known]
     box = frame[CORNERS].to_numpy(float) / np.tile(sizes, 2)
     shares = np.hstack([(box[:, :2] + box[:, 2:]) / 2, box[:, 2:] - box[:, :2]])
     lines: Lines = {}

@@ -87,7 +87,10 @@ def query(arguments: Namespace) -> None:
     )
     labels = (arguments.format == "voc" and arguments.label) or rows.labels  # other formats number them all
     folder = arguments.to and locate(arguments.to)
-    write_boxes(arguments.format, batches, sys.stdout, folder=folder, source_ids=ids, labels=labels)
+    for note in write_boxes(
+        arguments.format, batches, sys.stdout, folder=folder, source_ids=ids, labels=labels
+    ):
+        print(printable(f"Note: {note}"), file=sys.stderr)
 
 
 def show(arguments: Namespace) -> None:

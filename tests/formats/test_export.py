@@ -105,3 +105,12 @@ def test_coco_reads_back_when_only_some_images_have_ids(files):
     rows = [("000005", "dog", 0.5, 1, 2, 3, 4), ("b", "cat", 0.25, 1, 2, 3, 4)]
     files.write("out.json", export("coco", rows, source_ids=files.load(**options).source_ids))
     assert files.detections("out.json", **options) == rows
+
+
+def test_an_image_without_a_size_does_not_block_a_yolo_export(tmp_path):
+    frame = pd.DataFrame([ROWS[0], ("cut", *ROWS[0][1:])], columns=COLUMNS)
+    frame = frame.assign(image_width=[100, 0], image_height=[50, 0])
+    (note,) = write_boxes("yolo", [frame], io.StringIO(), folder=str(tmp_path), labels=["=cmd"])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["000005.txt", "classes.txt"]
+    assert note.startswith("left out 1 box on 1 image")
+    assert note.endswith("'cut'")
