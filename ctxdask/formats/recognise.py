@@ -2,13 +2,14 @@
 
 from ctxdask.core.errors import InputError
 from ctxdask.core.text import some
+from ctxdask.formats.box_scale import LARGEST_SHARE
 from ctxdask.formats.coco import read_coco
 from ctxdask.formats.csv_table import read_csv
 from ctxdask.formats.files import Place
 from ctxdask.formats.names import YAML, read_names
 from ctxdask.formats.source import Source
 from ctxdask.formats.voc import RESULT_FILE, read_annotations, read_results
-from ctxdask.formats.yolo import LARGEST_SHARE, counterpart, holds_boxes, read_yolo
+from ctxdask.formats.yolo import counterpart, holds_boxes, read_yolo
 
 
 def read_truth(location: str, images: Place | None) -> Source:

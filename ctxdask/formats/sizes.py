@@ -5,14 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import ImageError, InputError
 from ctxdask.core.text import count, some
+from ctxdask.formats.agreement import boxes_on, spread_sample
+from ctxdask.formats.box_scale import check_box_scale
 from ctxdask.formats.compact import tally
 from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList, image_size
 from ctxdask.formats.source import Source
 
 NOMINAL_SIDE = 1000
+
+_SAMPLED_HEADERS = 100
 
 
 def to_pixels(
@@ -49,6 +54,16 @@ def to_pixels(
         if source.format == "yolo":
             scale = np.tile(sizes, 2)[positions[source.boxes.image]]
             source.boxes = replace(source.boxes, box=(source.boxes.box * scale).round(6) + 0.0)
+
+
+def check_sampled_scale(
+    boxes: Boxes, images: ImageList, folder: Place, where: object, *, smaller: bool
+) -> None:
+    """`check_box_scale` on a sample of the images that have boxes. The table is sorted by image."""
+    sample = spread_sample(np.flatnonzero(tally(boxes.image, len(images))), _SAMPLED_HEADERS)
+    sizes = np.reshape(list(folder.map(_read_size, [images.paths[n] for n in sample])), (-1, 2))
+    rows = Boxes.join(boxes_on(boxes, sample), number_images=True)
+    check_box_scale(rows.box, sizes[rows.image], where, rows.image, smaller=smaller)
 
 
 def _with_boxes(source: Source, positions: np.ndarray) -> np.ndarray:

@@ -9,13 +9,14 @@ import numpy as np
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.core.text import count, some
+from ctxdask.formats.agreement import check_agreement
 from ctxdask.formats.compact import join_stream, sort_in_place, tally
 from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.labels import name_labels
 from ctxdask.formats.recognise import read_detections, read_truth
-from ctxdask.formats.selection import Placed, select
-from ctxdask.formats.sizes import to_pixels
+from ctxdask.formats.selection import Placed, Selection, select
+from ctxdask.formats.sizes import check_sampled_scale, to_pixels
 from ctxdask.formats.source import Source, refuse_crowding
 
 
@@ -77,7 +78,7 @@ def load_split(
     placed = [*chosen.truth, *chosen.detections]
     to_pixels(placed, chosen.images, chosen.folder, notes)
     labels = sorted({label for source, positions in placed for label in _labels_met(source, positions)})
-    return Split(
+    split = Split(
         images,
         chosen.images,
         tuple(labels),
@@ -88,6 +89,20 @@ def load_split(
         _source_ids(placed, chosen.images),
         notes,
     )
+    _check_scale(split, chosen)
+    return split
+
+
+def _check_scale(split: Split, chosen: Selection) -> None:
+    """Truth that the detections agree with shows that they are not from a smaller copy."""
+    true, scored = ([source for source, _ in side] for side in (chosen.truth, chosen.detections))
+    if split.truth and chosen.folder and any(s.format != "yolo" and s.sizes is None for s in true):
+        check_sampled_scale(split.truth, split.images, chosen.folder, true[0].place, smaller=False)
+    if not split.detections:
+        return
+    agree = split.truth and check_agreement(split.truth, split.detections, scored[0].place)
+    if chosen.folder and any(source.format != "yolo" for source in scored):
+        check_sampled_scale(split.detections, split.images, chosen.folder, scored[0].place, smaller=not agree)
 
 
 def _labels_met(source: Source, positions: np.ndarray) -> list[str]:

@@ -7,12 +7,12 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
+from ctxdask.formats.box_scale import LARGEST_SHARE
 from ctxdask.formats.files import Place
 from ctxdask.formats.names import read_names
 from ctxdask.formats.source import MAX_BOXES_PER_IMAGE, TOO_MANY_BOXES, Source, numbers, sound_boxes
 
 CLASSES_FILE = "classes.txt"
-LARGEST_SHARE = 2  # a box may reach outside its image, but larger values are pixels
 
 
 def holds_boxes(path: str) -> bool:
