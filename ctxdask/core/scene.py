@@ -26,6 +26,7 @@ class Example:
     truth: Boxes
     detections: Boxes
     complete: bool = True  # False: the image may hold objects that nobody labelled
+    group: str = ""  # its clip or camera, if the user named one
 
 
 @dataclass(frozen=True)

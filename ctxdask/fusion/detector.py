@@ -6,12 +6,15 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
+from ctxdask.core.errors import InputError
 from ctxdask.core.fitted import Parameter
 
 _KNOTS = logit(np.linspace(expit(-2.5), expit(2.5), 65)) * 2.4  # ranks, as log odds: dense at both ends
 _BENDS = np.array([-np.inf, -1.5, -0.5, 0.5, 1.5, 3.0, np.inf])
 _LEAST_SLOPE = 0.05
 _MAX_ROWS = 50_000
+_ROUNDING, _PAST_PROBABILITY, _PERCENTAGES = 1e-6, 1.5, 20.0
+_A_COLLECTION, _UNLIKELY = 1000, 0.01
 
 
 def fit_calibration(
@@ -71,6 +74,35 @@ def unit_scores(calibration: Mapping[str, np.ndarray], score: np.ndarray) -> np.
     """The paper's normalised score: the training range becomes [0, 1]. Lower scores stay just above 0."""
     linear = (score - calibration["scores"][0]) / _span(calibration["scores"])
     return 1e-3 / (1 - np.minimum(linear, 0)) + np.maximum(linear, 0) * (1 - 1e-3)
+
+
+def check_scale(calibration: Mapping[str, np.ndarray], score: np.ndarray) -> None:
+    """Raise InputError if the scores cannot be the same detector's at any cut-off."""
+    knots = calibration["scores"]
+    if _another_scale(knots, score):
+        raise InputError(
+            f"the detector's scores run from {score.min():.4g} to {score.max():.4g}, but the model was "
+            f"fitted on scores from {knots[0]:.4g} to {knots[-1]:.4g}. Give them on the same scale "
+            "(probabilities, percentages or logits), or fit the model again"
+        )
+
+
+def _another_scale(knots: np.ndarray, score: np.ndarray) -> bool:
+    low, high, least, most = knots[0], knots[-1], score.min(), score.max()
+    if low >= 0 and high <= 1 + _ROUNDING:  # probabilities
+        return least < -_ROUNDING or most > _PAST_PROBABILITY
+    span = max(high - low, abs(high), 3.0)
+    if most > high + 2 * span or least < low - 5 * span:
+        return True
+    if low >= 0 and high > _PERCENTAGES:  # a hard image may stay under 1%, but not also under the cut-off
+        return least < 0 or (most <= 1 and (low >= 1 or least < low / 2 or len(score) >= _A_COLLECTION))
+    if least < 0 or most > 1 or 0 < high <= _PAST_PROBABILITY:
+        return False
+    # Logits or margins, yet all in [0, 1]. How likely is that at a cut-off of `least`, were high scores
+    # half as common as in training?
+    ranks = expit(np.interp(np.linspace(0, 1, len(knots)), np.linspace(0, 1, len(_KNOTS)), _KNOTS))
+    above_least, above_one = 1 - np.interp([least, 1], knots, ranks)
+    return (1 - above_one / above_least / 2) ** len(score) < _UNLIKELY
 
 
 def _span(knots: np.ndarray) -> float:

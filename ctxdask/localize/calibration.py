@@ -1,4 +1,4 @@
-"""Scores as probabilities, in the same order."""
+"""Scores from 0 to 1, in the same order."""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.core.errors import InputError
+from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.fitted import Fitted
 from ctxdask.core.scene import Scene
 from ctxdask.localize.calibration import log_odds_below, probability
@@ -18,17 +18,23 @@ from ctxdask.localize.network_model import NetworkScorer
 from ctxdask.localize.paper import KernelScorer
 from ctxdask.localize.regions import in_cells, in_pixels
 from ctxdask.localize.scoring import Scorer
+from ctxdask.localize.settings import MOST_PER_IMAGE
+from ctxdask.localize.training import VERSION
 
 
 class Searcher:
-    """Finds exactly the best boxes. It reads `layers`, and its scores are probabilities if `calibrated`."""
+    """Finds exactly the best boxes. It reads `layers`."""
+
+    calibrated = False  # the curve to 0..1 is fitted on images that the network saw, and runs too high
 
     def __init__(self, fitted: Fitted) -> None:
         info = fitted.info
+        if info.get("version", 0) > VERSION:
+            raise StoreError("the search model was fitted by a newer release of ctxdask: upgrade to use it")
         self.fitted = fitted
         self.description = describe(info["features"], info["words"], info["negatives"])
         self.layers = self.description.layers
-        self.calibrated: bool = info["calibrated"]
+        self._has_curve = "calibration" in fitted.parameters
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -47,6 +53,8 @@ class Searcher:
         """
         if method not in ("auto", "ess"):
             raise InputError(f"method must be 'auto' or 'ess', not {method!r}")
+        if not 1 <= per_image <= MOST_PER_IMAGE:
+            raise InputError(f"per_image must be from 1 to {MOST_PER_IMAGE:,}, not {per_image:,}")
         trained = self.fitted.info["trained"]
         shapes = [shape_of(scene, self.description) for scene in scenes]
 
@@ -79,13 +87,13 @@ class Searcher:
 
     def final_scores(self, row: int, raw: np.ndarray) -> np.ndarray:
         """What is reported for the sums of the `row`th trained label."""
-        if not self.calibrated:
+        if not self._has_curve:
             return raw
         slope, intercept, ceiling = self.fitted["calibration"][row]
         return ceiling * probability(slope * raw + intercept)
 
     def _raw_floor(self, row: int, floor: float) -> float:
-        if not self.calibrated:
+        if not self._has_curve:
             return floor
         slope, intercept, ceiling = self.fitted["calibration"][row]
         return float((log_odds_below(floor / ceiling) - intercept) / slope)

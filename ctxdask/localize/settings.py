@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt
 
 from ctxdask.core.settings import Settings
 
+MOST_PER_IMAGE = 1000
 Theta = Annotated[float, Field(gt=0, le=4)]
 
 
@@ -35,8 +36,8 @@ class SearchSettings(Settings):
     """The fastest exact search, or the paper's branch and bound. The results are the same."""
     top: PositiveInt | Literal["all"] = 100
     """Boxes per label over the whole collection; "all" keeps every image's best."""
-    per_image: PositiveInt = 3
-    """The most boxes per label in one image."""
+    per_image: Annotated[int, Field(ge=1, le=MOST_PER_IMAGE)] = 3
+    """The most boxes per label in one image, up to 1,000."""
 
 
 TRAINING_KEYS = tuple(key for key in SearchSettings.model_fields if key not in ("method", "top", "per_image"))

@@ -15,7 +15,7 @@ from ctxdask.localize.scoring import LabelModel, Plan
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
 
-VERSION = 4
+VERSION = 5
 
 
 def training_steps(settings: SearchSettings, rule: EvaluateSettings, labels: Sequence[str]) -> list[Step]:
@@ -55,13 +55,9 @@ def _network_steps(plan: Plan, keys: tuple[str, ...]) -> list[Step]:
 def _assemble(plan: Plan, training: TrainingSet, *models: LabelModel | None) -> Fitted:
     trained = {label: model for label, model in enumerate(models) if model is not None}
     kept = list(trained.values())
-    calibrated = bool(kept) and kept[0].calibration is not None
-    lacking = [name for label, name in enumerate(plan.labels) if label not in trained]
-    notes = [f"The search has too few boxes to learn {some(lacking, 10)} from, and finds none."] * bool(
-        lacking
-    )
-    if not all(example.complete for example in training.examples):
-        notes.append("The labels are partial, so the search's scores rank boxes but are not probabilities.")
+    notes = []
+    if untrained := [name for label, name in enumerate(plan.labels) if label not in trained]:
+        notes.append(f"The search has too few boxes to learn {some(untrained, 10)} from, and finds none.")
     parameters = {}
     if kept:
         stacked = {name: np.stack([model.arrays[name] for model in kept]) for name in kept[0].arrays}
@@ -71,13 +67,14 @@ def _assemble(plan: Plan, training: TrainingSet, *models: LabelModel | None) -> 
             parameters = network_model.parameters(stacked)
         thetas = np.array([model.theta for model in kept])
         parameters["theta"] = Parameter(("trained_label",), thetas, "The ring's reach, as a share of a side")
-    if calibrated:
+    if kept and kept[0].calibration is not None:
         lines = np.array([model.calibration for model in kept])
         parameters["calibration"] = Parameter(("trained_label", "line"), lines, "Slope, intercept, ceiling")
     info = {
+        "version": VERSION,
         **plan.settings.model_dump(include={"features", "words", "negatives"}),
         "trained": list(trained),
-        "calibrated": calibrated,
+        "calibrated": False,
         "report": {plan.labels[label]: {"theta": m.theta, **m.report} for label, m in trained.items()},
         "notes": notes,
     }

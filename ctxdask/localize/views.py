@@ -9,6 +9,7 @@ from ctxdask.core.scene import Example, Scene, TrainingSet
 from ctxdask.core.seeds import shuffled
 from ctxdask.localize.descriptions import Description, shape_of
 from ctxdask.localize.regions import coverage, in_cells
+from ctxdask.metrics.folds import deal, example_units
 from ctxdask.metrics.matching import objects
 from ctxdask.metrics.settings import EvaluateSettings
 
@@ -49,7 +50,7 @@ def label_views(
     examples, views = all_examples(training), []
     order = shuffled((example.scene.name for example in examples), training.seed, "search")
     by_label = sorted(order, key=lambda position: examples[position].truth.label[:1].tolist())
-    folds = {position: rank % FOLDS for rank, position in enumerate(by_label)}
+    folds = deal(example_units(examples).first, by_label, FOLDS).tolist()
     for position in order:
         example = examples[position]
         scene, truth, shape = example.scene, example.truth, shape_of(example.scene, description)

@@ -1,4 +1,4 @@
-"""How sure a gain is: a paired bootstrap over images."""
+"""How sure a gain is: a paired bootstrap over images, or over groups of them."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ import numpy as np
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.seeds import generator
 from ctxdask.metrics.evaluation import mean_of_known
+from ctxdask.metrics.folds import units_of
 from ctxdask.metrics.ranking import Ranking
 from ctxdask.metrics.settings import EvaluateSettings
 
@@ -24,12 +25,14 @@ class Interval:
 
 def gain_interval(
     truth: Boxes, before: Boxes | None, after: Boxes, n_images: int, n_labels: int,
-    settings: EvaluateSettings, seed: int = 0, draws: int | None = None,
+    settings: EvaluateSettings, seed: int = 0, draws: int | None = None, groups: np.ndarray | None = None,
 ) -> Interval:  # fmt: skip
     """The percentile interval of `after`'s value minus `before`'s; with no `before`, of `after`'s value.
 
     Each draw takes `n_images` images with replacement, and scores both sides on them. Boxes are matched once,
     and a draw only reweights them. By default there are 1,000 draws, falling to 100 on large sets.
+
+    With `groups`, a number for each image by its own number, a draw takes whole groups, by `units_of`.
     """
     sides = [(1, after)] if before is None else [(1, after), (-1, before)]
     rankings = [(sign, Ranking.of(truth, boxes, n_images, n_labels, settings)) for sign, boxes in sides]
@@ -37,15 +40,17 @@ def gain_interval(
         rows = sum(len(ranking.rows) + 4 * np.count_nonzero(ranking.hit_outcomes) for _, ranking in rankings)
         draws = int(np.clip(_ROW_VISITS // (rows + 10 * n_images + 1), _FEWEST_DRAWS, _MOST_DRAWS))
     population = _population([ranking for _, ranking in rankings], n_images)
+    first = np.arange(n_images) if groups is None else units_of(groups[population]).first
+    units, unit = np.unique(first, return_inverse=True)
     random = generator(seed, "bootstrap")
     gains = np.zeros((draws, n_labels))
     weights = np.zeros(population.max(initial=0) + 1, np.uint8)
     for gain in gains:
         # A byte is enough: the chance that an image is drawn 256 times is below 1e-500.
-        drawn = random.integers(max(n_images, 1), size=n_images)
-        weights[population] = np.bincount(drawn, minlength=n_images)
+        drawn = random.integers(max(len(units), 1), size=len(units))
+        weights[population] = np.bincount(drawn, minlength=len(units))[unit]
         for sign, ranking in rankings:
-            gain += sign * ranking.scores(weights).mean(axis=0)
+            gain += sign * ranking.scores(weights, int(weights.sum())).mean(axis=0)
     mean = _ends(np.array([mean_of_known(gain) for gain in gains]))
     return Interval(mean, np.array([_ends(label) for label in gains.T]).reshape(-1, 2))
 

@@ -78,10 +78,11 @@ class Ranking:
         outcomes[self.hits] = self.hit_outcomes[0]
         return outcomes
 
-    def scores(self, weights: np.ndarray | None = None) -> np.ndarray:
+    def scores(self, weights: np.ndarray | None = None, n_images: int | None = None) -> np.ndarray:
         """(points, labels) values whose mean over points is the protocol's; NaN for a label without truth.
 
-        The points are IoU thresholds, or rates of false positives. Image i counts `weights[i]` times.
+        The points are IoU thresholds, or rates of false positives. Image i counts `weights[i]` times,
+        which makes `n_images` in all.
         """
         if weights is None:
             weights = np.ones(self.image_span, np.uint8)
@@ -89,7 +90,7 @@ class Ranking:
         bounds = np.searchsorted(self.hits, self.starts.astype(np.int32))
         own, passed = running_weight(self.image, weights, self.starts, self.hits, bounds)
         if self.protocol == "fppi":
-            points = np.array(FALSE_POSITIVE_RATES) * self.n_images + 1e-9
+            points = np.array(FALSE_POSITIVE_RATES) * (n_images or self.n_images) + 1e-9
         else:
             points = _RECALLS[self.protocol]
         values = [

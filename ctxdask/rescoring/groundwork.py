@@ -11,6 +11,7 @@ from ctxdask.core.scene import TrainingSet
 from ctxdask.core.seeds import shuffled
 from ctxdask.cues.base import Lesson, View
 from ctxdask.fusion.detector import detector_log_odds, fit_calibration, unit_scores
+from ctxdask.metrics.folds import Units, deal, example_units
 from ctxdask.metrics.matching import CORRECT, FALSE, IGNORED, match
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.rescoring.sections import arrays
@@ -29,6 +30,7 @@ class Groundwork:
     log_odds: np.ndarray
     unit_score: np.ndarray
     calibration: dict[str, Parameter]  # empty without detections
+    units: Units
     fold: np.ndarray  # of each image
     complete: np.ndarray  # of each image
 
@@ -60,9 +62,12 @@ def lay_groundwork(rule: EvaluateSettings, training: TrainingSet) -> Groundwork:
     truth = Boxes.join([example.truth for example in examples], number_images=True)
     found = Boxes.join([e.detections[e.detections.ranking()[:most]] for e in examples], number_images=True)
     complete = np.array([example.complete for example in examples])
-    fold = np.argsort(shuffled((e.scene.name for e in examples), training.seed, "folds")) % FOLDS
+    units = example_units(examples)
+    fold = deal(units.first, shuffled((e.scene.name for e in examples), training.seed, "folds"), FOLDS)
     if not len(found):
-        return Groundwork(truth, found, np.zeros(0, np.int8), np.zeros(0), np.zeros(0), {}, fold, complete)
+        return Groundwork(
+            truth, found, np.zeros(0, np.int8), np.zeros(0), np.zeros(0), {}, units, fold, complete
+        )
 
     outcome = match(truth, found, rule)
     if not complete.all():
@@ -80,7 +85,7 @@ def lay_groundwork(rule: EvaluateSettings, training: TrainingSet) -> Groundwork:
     )
     log_odds = detector_log_odds(arrays(calibration), found.score, found.label)
     unit_score = unit_scores(arrays(calibration), found.score)
-    return Groundwork(truth, found, outcome, log_odds, unit_score, calibration, fold, complete)
+    return Groundwork(truth, found, outcome, log_odds, unit_score, calibration, units, fold, complete)
 
 
 def _rejected(truth: Boxes, detections: Boxes, rule: EvaluateSettings) -> np.ndarray:

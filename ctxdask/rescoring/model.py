@@ -10,7 +10,7 @@ from ctxdask.core.scene import Scene
 from ctxdask.cues.base import View
 from ctxdask.cues.registry import cue_type
 from ctxdask.fusion.choices import FUSIONS, detector_part, final_scores
-from ctxdask.fusion.detector import detector_log_odds, unit_scores
+from ctxdask.fusion.detector import check_scale, detector_log_odds, unit_scores
 from ctxdask.fusion.evidence import Evidence
 from ctxdask.rescoring.sections import section_of
 from ctxdask.rescoring.settings import RescoreSettings
@@ -21,8 +21,10 @@ class Rescorer:
     """Scores boxes, and gives context priors. Labels are positions in `labels`."""
 
     def __init__(self, fitted: Fitted) -> None:
-        if fitted.info["version"] != VERSION:
-            raise StoreError("the rescoring model was fitted by another release of ctxdask: fit it again")
+        if fitted.info["version"] > VERSION:
+            raise StoreError(
+                "the rescoring model was fitted by a newer release of ctxdask: upgrade to use it"
+            )
         self._fitted = fitted
         self.settings = RescoreSettings(**fitted.info["settings"])
         self.labels: tuple[str, ...] = tuple(fitted.info["labels"])
@@ -38,6 +40,11 @@ class Rescorer:
         ]
         self._priors = [(cue.prior, model) for cue, model in self._cues if hasattr(cue, "prior")]
         self.has_prior = bool(self._priors)
+
+    def check_scores(self, scores: np.ndarray) -> None:
+        """Raise InputError if the scores, of one image or of many, are not on the training scores' scale."""
+        if self.can_rescore and len(scores):
+            check_scale(self._calibration, np.asarray(scores, np.float64))
 
     def rescore(self, scene: Scene, detections: Boxes) -> tuple[np.ndarray, np.ndarray]:
         """The float64 (n,) scores of one image's detections, and their float32 (n, parts) parts.

@@ -57,11 +57,15 @@ def assess(
     thresholds = best_f1_thresholds(scores, label, ground.outcome, _object_counts(ground, rule, len(labels)))
 
     before, after = (ground.judged(s) for s in (ground.detections.score, scores))
-    interval = gain_interval(ground.truth, before, after, len(ground.fold), len(labels), rule, training.seed)
+    size = len(ground.fold), len(labels)
+    interval = gain_interval(
+        ground.truth, before, after, *size, rule, training.seed, groups=ground.units.first
+    )
     values = [_evaluate(rule, training, ground, s) for s in (ground.detections.score, scores)]
     report = {
         "protocol": rule.protocol,
         "images": len(ground.fold),
+        "groups": ground.units.total,
         "fusion": settings.fusion if trusted.any() else "detector",
         "before": values[0].as_json(labels),
         "after": values[1].as_json(labels),
@@ -167,7 +171,7 @@ def _notes(
         notes.append(
             "With complete = false only judged detections count, so the scores are not probabilities."
         )
-    return notes + [note for note in [too_good_note(profile)] if note]
+    return notes + [note for note in (ground.units.note, too_good_note(profile)) if note]
 
 
 def _number(value: float) -> float | None:

@@ -23,7 +23,7 @@ from ctxdask.rescoring.report import Assessment, assess, out_of_fold_gain
 from ctxdask.rescoring.sections import arrays, named
 from ctxdask.rescoring.settings import RescoreSettings
 
-VERSION = 2
+VERSION = 3
 
 
 class FittedCue(NamedTuple):

@@ -27,16 +27,15 @@ def gaining_labels(
 ) -> np.ndarray:
     """Which labels really gain from the out-of-fold `log_odds`.
 
-    Over all labels, the log loss must fall by its standard error, taken over images; this shared evidence
-    lets a rare label gain. Then the label's own log loss must fall, and its own value under `rule` rise.
+    Over all labels, the log loss must fall by its standard error, taken over groups of images; this shared
+    evidence lets a rare label gain. Then the label's own log loss must fall, and its value under `rule` rise.
     """
     found, sign = ground.detections, 1 - 2.0 * ground.outcome
     saved = np.logaddexp(0, sign * ground.log_odds) - np.logaddexp(0, sign * log_odds)
     saved[ground.outcome == IGNORED] = 0
-    by_image = np.bincount(found.image, saved)[np.unique(found.image)]
-    if len(by_image) < 3 or by_image.mean() <= STANDARD_ERRORS * by_image.std(ddof=1) / np.sqrt(
-        len(by_image)
-    ):
+    unit = ground.units.first[found.image]
+    by_unit = np.bincount(unit, saved)[np.unique(unit)]
+    if len(by_unit) < 3 or by_unit.mean() <= STANDARD_ERRORS * by_unit.std(ddof=1) / np.sqrt(len(by_unit)):
         return np.zeros(n_labels, bool)
     # Eleven-point AP jumps when one box moves; all-point AP measures the same thing more steadily.
     steady = rule.model_copy(update={"protocol": "voc12"}) if rule.protocol == "voc07" else rule

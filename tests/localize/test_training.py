@@ -41,7 +41,7 @@ def test_planted_objects_are_found_by_a_model_of_arrays_and_json(settings, least
         assert sum(report["weights"].values()) == pytest.approx(1)
     for dims, values, _ in fitted.parameters.values():
         assert all(sizes.setdefault(dim, size) == size for dim, size in zip(dims, values.shape, strict=True))
-    assert Searcher(fitted).calibrated == ("preset" not in settings)
+    assert not Searcher(fitted).calibrated
 
 
 def test_scores_add_up_to_the_number_of_right_boxes():
@@ -64,7 +64,6 @@ def test_a_few_partial_labels_suffice_and_give_no_probabilities(features):
     fitted = train(seeds, SCENES, features=features)
     assert average_precision(fitted) > 0.8
     assert not Searcher(fitted).calibrated
-    assert "not probabilities" in fitted.info["notes"][0]
 
 
 @pytest.mark.parametrize("settings", MODELS[:3], ids=str)

@@ -96,7 +96,7 @@ def test_the_scale_of_the_scores_does_not_matter(change):
 def test_without_context_the_detectors_order_is_kept_and_said_to_be():
     fitted, new = train(streets(range(40), context=False)), streets(range(100, 120), context=False)
     assert fitted.info["report"]["fusion"] == "detector"
-    assert "kept for person, bird: cross-validation" in fitted.info["notes"][0]
+    assert "kept for 'person', 'bird': cross-validation" in fitted.info["notes"][0]
     new = with_scores(new, lambda scores: scores * 50)  # far outside the training range
     found, scores = tables(new)[1], rescored(fitted, new)
     for label in range(2):
