@@ -19,8 +19,8 @@ from ctxdask.features.grid import grid_shape, resized
 from ctxdask.features.index import Indexer
 from ctxdask.features.sift import CELL_PIXELS
 from ctxdask.formats.images import decode_image
+from ctxdask.fs import Location
 from ctxdask.stages.models import finished_models, open_model_store
-from ctxdask.store.folder import Folder
 
 IMAGES, SLOW_IMAGES = 30, 4
 DEEP_CELLS = 28
@@ -127,7 +127,7 @@ def main() -> None:
     if not path.exists():
         with on_cluster(arguments) as bench:
             bench.run("voc2007-rescore", output="workers-2", search={})
-    vocabulary = finished_models(open_model_store(Folder(str(path))))["sift"].load()
+    vocabulary = finished_models(open_model_store(Location(str(path))))["sift"].load()
     files, tables = read_sample(arguments.data / "voc2007")
     cv2.setNumThreads(1)
     with threadpool_limits(1):

@@ -16,7 +16,7 @@ from harness import print_table, seconds_each
 from processes import Processes, free_port
 from scale import JOB, fit_model, write_collection
 
-from ctxdask.store.folder import Folder
+from ctxdask.fs import Location
 
 BLOCK = 250
 SIZES = (1000, 2000)
@@ -56,7 +56,7 @@ def main() -> None:
         rows = ([kind, f"{(many[kind] - few[kind]) / blocks:.0f}"] for kind in sorted(many))
         print_table(f"For each further block of {BLOCK} images", ["Request", "Count"], rows)
         os.environ.update(processes.environment)
-        images = Folder(f"s3://bucket/{SIZES[0]}/images")
+        images = Location(f"s3://bucket/{SIZES[0]}/images")
         names = list(images.entries())[:160]
         batches = [names[start : start + 16] for start in range(0, len(names), 16)]
         print(f"\nReading an image takes {1e3 * seconds_each(images.read, batches) / 16:.1f} ms of a core.")

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from harness import parse_arguments, print_table
 
+from ctxdask.fs import Location
 from ctxdask.store import schema
-from ctxdask.store.folder import Folder
 from ctxdask.store.output import Output
 
 ROWS, IMAGES, LABELS = 10_000_000, 1_000_000, 20
@@ -28,7 +28,7 @@ def seconds(command: list, runs: int = 5, **environment: str) -> float:
 
 
 def write_large_table(folder: Path) -> None:
-    random, store = np.random.default_rng(0), Output(Folder(str(folder))).store("apply")
+    random, store = np.random.default_rng(0), Output(Location(str(folder))).store("apply")
     sides = np.full(IMAGES, 500)
     columns = schema.fill(
         schema.RANKED,

@@ -1,8 +1,13 @@
 """The errors that users are meant to read."""
 
+from ctxdask.core.text import redact
+
 
 class CtxdaskError(Exception):
     """A failure whose message names the cause; the command line prints it without a traceback."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redact(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class InputError(CtxdaskError, ValueError):

@@ -1,8 +1,18 @@
 """Users' text in messages."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+# A password, a token given as an http user's name, or a query, which may sign the URL.
+_USER = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]*@")
+_QUERY = re.compile(r"""(://[^\s?'"]*)\?(?:(?!::|: )[^\s'"])*""")
+
+
+def redact(text: str) -> str:
+    """`text` without the secrets of any URL in it."""
+    return _QUERY.sub(r"\1", _USER.sub("", text))
 
 
 def printable(text: str) -> str:

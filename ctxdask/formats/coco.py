@@ -10,8 +10,8 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.errors import InputError
-from ctxdask.formats.files import MAX_WHOLE_FILE_BYTES, Place
 from ctxdask.formats.source import Source, encode, sound_boxes
+from ctxdask.fs import MAX_WHOLE_FILE_BYTES, Location
 
 Id = int | float | str
 
@@ -48,7 +48,7 @@ class _DataSet(msgspec.Struct):
     annotations: list[_Box] = []
 
 
-def read_coco(file: Place, *, scored: bool) -> Source:
+def read_coco(file: Location, *, scored: bool) -> Source:
     """Truth, or with `scored` detections: a list of results, or a data set whose annotations have scores."""
     content = _decode(file)
     if isinstance(content, list) and not scored:
@@ -75,7 +75,7 @@ def read_coco(file: Place, *, scored: bool) -> Source:
     return source
 
 
-def read_categories(file: Place) -> dict[str, str]:
+def read_categories(file: Location) -> dict[str, str]:
     """A data set's label names by id."""
     content = _decode(file)
     if isinstance(content, list):
@@ -88,7 +88,7 @@ def id_text(value: Id) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
-def _decode(file: Place) -> Any:
+def _decode(file: Location) -> Any:
     text = file.read_text(MAX_WHOLE_FILE_BYTES)
     try:
         return msgspec.json.decode(text, type=_DataSet | list[_Box], strict=False)

@@ -11,8 +11,8 @@ import pandas as pd
 from ctxdask.core.boxes import CORNERS, Boxes, Flag
 from ctxdask.core.errors import InputError
 from ctxdask.formats.compact import Texts, join_stream
-from ctxdask.formats.files import Place
 from ctxdask.formats.source import Source, encode, refuse_crowding, sound_boxes, yes_or_no
+from ctxdask.fs import Location
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _SURE_DECIMAL_MARK = re.compile(r"(?<=\b0)[.,]|(?<=\d\d)[.,]|[.,](?!\d{3}\b)")
@@ -49,7 +49,7 @@ class _Layout:
     decimal: str = "."
 
 
-def read_csv(file: Place, *, scored: bool) -> Source:
+def read_csv(file: Location, *, scored: bool) -> Source:
     """Truth, or with `scored` detections. A row with only an image declares that it holds no object."""
     layout = _find_layout(file, scored)
     images: dict[str, int] = {}
@@ -78,7 +78,7 @@ def read_csv(file: Place, *, scored: bool) -> Source:
     )
 
 
-def _find_layout(file: Place, scored: bool) -> _Layout:
+def _find_layout(file: Location, scored: bool) -> _Layout:
     with file.open_text() as text:
         head = text.read(2**16).split("\n")
     wanted = ["image", "label", *["score"] * scored, *CORNERS]
@@ -112,7 +112,7 @@ def _as_header(line: str, number: int, separator: str) -> _Layout:
 
 @dataclass(frozen=True)
 class _Chunk:
-    file: Place
+    file: Location
     layout: _Layout
     rows: pd.DataFrame
 

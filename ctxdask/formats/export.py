@@ -17,9 +17,9 @@ from ctxdask.core.boxes import CORNERS
 from ctxdask.core.errors import InputError
 from ctxdask.core.text import count, some
 from ctxdask.formats.csv_table import as_text
-from ctxdask.formats.files import Place
 from ctxdask.formats.voc import to_voc
 from ctxdask.formats.yolo import CLASSES_FILE, holds_boxes
+from ctxdask.fs import Location
 
 FORMATS = ("table", "csv", "coco", "voc", "yolo")
 
@@ -200,7 +200,7 @@ def _write_lines(batches: Iterable[Lines], out: TextIO, lead: bool) -> None:
 
 def _write_files(batches: Iterable[Lines], folder: str) -> None:
     """Gather the files on the local disk, since object stores cannot append, and then put them in place."""
-    target = Place.of(folder)
+    target = Location(folder)
     if target.is_file() or (target.is_folder() and target.fs.ls(target.path)):
         raise InputError(f"{target}: already holds files; export to a new or empty folder")
     with TemporaryDirectory() as scratch:

@@ -12,14 +12,13 @@ from PIL import ExifTags, Image
 
 from ctxdask.core.errors import ImageError
 from ctxdask.formats.compact import Texts
-from ctxdask.formats.files import Place
+from ctxdask.fs import Location
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_PIXELS = 80_000_000
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
-_STAMPS = ("ETag", "etag", "mtime", "LastModified", "created")
 _HEADER_BYTES = 2**17
 
 
@@ -65,13 +64,23 @@ def stem(path: str) -> str:
     return path.rpartition(".")[0] if path.lower().endswith(SUFFIXES) else path
 
 
-def list_images(folder: str | Place) -> ImageList:
+def list_images(folder: str | Location) -> ImageList:
     """Every image in a folder and below it. Hidden files and folders are passed over."""
-    paths, sizes, stamps = Texts(), array("q"), Texts()
-    for path, details in (folder if isinstance(folder, Place) else Place.of(folder)).walk(SUFFIXES):
+    folder = folder if isinstance(folder, Location) else Location(folder)
+    paths, sizes, stamps, unstamped = Texts(), array("q"), Texts(), []
+
+    def add(path: str, size: int, stamp: str) -> None:
         paths.append(path)
-        sizes.append(details["size"] or 0)
-        stamps.append(str(next(filter(None, map(details.get, _STAMPS)), "")))
+        sizes.append(size)
+        stamps.append(stamp)
+
+    for file in folder.walk(SUFFIXES):
+        if file.stamp:
+            add(*file)
+        else:
+            unstamped.append(file.path)
+    for path, details in zip(unstamped, folder.map(Location.size_and_stamp, unstamped), strict=True):
+        add(path, *details)
     return _in_name_order(paths, np.array(sizes, np.int64), stamps)
 
 

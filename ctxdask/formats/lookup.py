@@ -11,9 +11,9 @@ import numpy as np
 
 from ctxdask.core.errors import InputError
 from ctxdask.core.text import some
-from ctxdask.formats.files import MAX_WHOLE_FILE_BYTES, Place
 from ctxdask.formats.images import ImageList, stem
 from ctxdask.formats.source import as_typed
+from ctxdask.fs import MAX_WHOLE_FILE_BYTES, Location
 
 _SEVERAL = -2
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
@@ -25,7 +25,7 @@ class ImageLookup:
     All but the first forgive the extension, letter case, backslashes, Unicode's forms and lost leading zeros.
     """
 
-    def __init__(self, images: ImageList, folder: Place | None = None) -> None:
+    def __init__(self, images: ImageList, folder: Location | None = None) -> None:
         self._images = images
         self._folder_name = _plain(folder.name) if folder else None
         self._by_path, self._by_stem = _Index(images.paths, str), _Index(images.paths, stem)
@@ -125,7 +125,7 @@ def _number(name: str) -> str:
     return whole[1] if whole else name
 
 
-def read_list(file: Place) -> list[str]:
+def read_list(file: Location) -> list[str]:
     """One image a line. Blank lines, `# comments`, quotes and the devkit's column of flags are dropped."""
     lines = [line.strip().strip('"') for line in file.read_text(MAX_WHOLE_FILE_BYTES).splitlines()]
     lines = [line for line in lines if line and not line.startswith("# ")]

@@ -7,16 +7,16 @@ import yaml
 
 from ctxdask.core.errors import InputError
 from ctxdask.formats.coco import read_categories
-from ctxdask.formats.files import Place
+from ctxdask.fs import Location
 
 YAML = (".yaml", ".yml")
 
 
-def read_names(names: str | Place | Mapping[Any, str]) -> dict[str, str]:
+def read_names(names: str | Location | Mapping[Any, str]) -> dict[str, str]:
     """Names by id, from a table, a YOLO data.yaml, a COCO file's categories, or one name a line from 0."""
     if isinstance(names, Mapping):
         return {str(key): name for key, name in names.items()}
-    file = names if isinstance(names, Place) else Place.of(names)
+    file = names if isinstance(names, Location) else Location(names)
     if file.name.lower().endswith(".json"):
         return read_categories(file)
     if file.name.lower().endswith(YAML):
@@ -26,7 +26,7 @@ def read_names(names: str | Place | Mapping[Any, str]) -> dict[str, str]:
     return {str(position): line.strip() for position, line in enumerate(lines) if line.strip()}
 
 
-def _read_yaml(file: Place) -> dict[str, str]:
+def _read_yaml(file: Location) -> dict[str, str]:
     try:
         document = yaml.load(file.read_text(2**20), yaml.BaseLoader)  # all text, so `no` and `007` are names
     except yaml.YAMLError as error:
@@ -41,7 +41,7 @@ def _read_yaml(file: Place) -> dict[str, str]:
     return {str(int(key)): name.strip() for key, name in names.items() if name.strip()}
 
 
-def names_near(labels: Place) -> dict[str, str]:
+def names_near(labels: Location) -> dict[str, str]:
     """The names in the data.yaml or classes.txt nearest to a YOLO label folder, up to two folders above."""
     for folder in (labels, labels.parent, labels.parent.parent):
         for name in ("data.yaml", "data.yml", "dataset.yaml", "config.yaml", "classes.txt", "obj.names"):

@@ -5,16 +5,16 @@ from ctxdask.core.text import some
 from ctxdask.formats.box_scale import LARGEST_SHARE
 from ctxdask.formats.coco import read_coco
 from ctxdask.formats.csv_table import read_csv
-from ctxdask.formats.files import Place
 from ctxdask.formats.names import YAML, read_names
 from ctxdask.formats.source import Source
 from ctxdask.formats.voc import RESULT_FILE, read_annotations, read_results
 from ctxdask.formats.yolo import counterpart, holds_boxes, read_yolo
+from ctxdask.fs import Location
 
 
-def read_truth(location: str, images: Place | None) -> Source:
+def read_truth(location: str, images: Location | None) -> Source:
     """Labelled boxes in any format. `images` picks the split of a YOLO data set."""
-    place = Place.of(location)
+    place = Location(location)
     if place.is_folder():
         return _read_truth_folder(place, images)
     if place.name.lower().endswith(".xml"):
@@ -33,7 +33,7 @@ def read_truth(location: str, images: Place | None) -> Source:
 
 def read_detections(location: str) -> Source:
     """Scored boxes in any format."""
-    place = Place.of(location)
+    place = Location(location)
     if place.is_folder():
         return _read_detections_folder(place)
     if _is_json(place):
@@ -43,13 +43,13 @@ def read_detections(location: str) -> Source:
     return read_csv(place, scored=True)
 
 
-def _read_truth_folder(folder: Place, images: Place | None) -> Source:
+def _read_truth_folder(folder: Location, images: Location | None) -> Source:
     mirror = images and counterpart(images, "images", "labels")
     inner = [folder / "Annotations", folder / "labels"]
     if mirror and f"{mirror.path}/".startswith(folder.path.rstrip("/") + "/"):
         inner.insert(1, mirror)
-    for place in (*filter(Place.is_folder, inner), folder):
-        paths = sorted(path for path, _ in place.walk((".xml", ".txt")))
+    for place in (*filter(Location.is_folder, inner), folder):
+        paths = sorted(path for path, *_ in place.walk((".xml", ".txt")))
         if annotations := [path for path in paths if path.lower().endswith(".xml")]:
             return read_annotations(place, annotations)
         if labels := list(filter(holds_boxes, paths)):
@@ -57,8 +57,8 @@ def _read_truth_folder(folder: Place, images: Place | None) -> Source:
     raise InputError(f"{folder}: holds no VOC .xml or YOLO .txt file; for COCO or CSV, give the file itself")
 
 
-def _read_detections_folder(folder: Place) -> Source:
-    found = sorted(path for path, _ in folder.walk((".txt", ".xml", ".json", ".csv")))
+def _read_detections_folder(folder: Location) -> Source:
+    found = sorted(path for path, *_ in folder.walk((".txt", ".xml", ".json", ".csv")))
     paths = [path for path in found if path.lower().endswith(".txt") and holds_boxes(path)]
     if not paths and (others := list(filter(holds_boxes, found))):
         raise InputError(
@@ -73,16 +73,16 @@ def _read_detections_folder(folder: Place) -> Source:
     return read_yolo(folder, paths, scored=True)
 
 
-def _head(file: Place) -> str:
+def _head(file: Location) -> str:
     with file.open_text() as text:
         return text.read(4096).lstrip()
 
 
-def _is_json(file: Place) -> bool:
+def _is_json(file: Location) -> bool:
     return file.name.lower().endswith(".json") or _head(file).startswith(("{", "["))
 
 
-def _has_pixel_rows(file: Place) -> bool | None:
+def _has_pixel_rows(file: Location) -> bool | None:
     """Whether rows are the devkit's `image score xmin ymin xmax ymax` and not YOLO's; None without rows."""
     rows = [line.split() for line in _head(file).splitlines()[:20] if not line.startswith("#")]
     try:

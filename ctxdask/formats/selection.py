@@ -10,11 +10,11 @@ from ctxdask.core.errors import InputError
 from ctxdask.core.text import count, some
 from ctxdask.formats.coco import id_text
 from ctxdask.formats.compact import tally
-from ctxdask.formats.files import Place
 from ctxdask.formats.images import SUFFIXES, ImageList, list_images
 from ctxdask.formats.lookup import ImageLookup, read_list
 from ctxdask.formats.source import Source
 from ctxdask.formats.yolo import counterpart
+from ctxdask.fs import Location
 
 Placed = tuple[Source, np.ndarray]  # with the position of each of its images, or -1
 
@@ -22,7 +22,7 @@ Placed = tuple[Source, np.ndarray]  # with the position of each of its images, o
 class Selection(NamedTuple):
     """The chosen images, which the positions of the sources index."""
 
-    folder: Place | None
+    folder: Location | None
     images: ImageList
     covered: np.ndarray
     partial: np.ndarray
@@ -31,7 +31,7 @@ class Selection(NamedTuple):
 
 
 def select(
-    folder: Place | None, truth: Sequence[Source], detections: Sequence[Source], subset: Place | None,
+    folder: Location | None, truth: Sequence[Source], detections: Sequence[Source], subset: Location | None,
     notes: list[str],
 ) -> Selection:  # fmt: skip
     """The listed images, else those that the truth covers, else all. Strays are noted or refused."""

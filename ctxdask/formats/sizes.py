@@ -11,9 +11,9 @@ from ctxdask.core.text import count, some
 from ctxdask.formats.agreement import boxes_on, spread_sample
 from ctxdask.formats.box_scale import check_box_scale
 from ctxdask.formats.compact import tally
-from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList, image_size
 from ctxdask.formats.source import Source
+from ctxdask.fs import Location
 
 NOMINAL_SIDE = 1000
 
@@ -21,7 +21,7 @@ _SAMPLED_HEADERS = 100
 
 
 def to_pixels(
-    placed: Sequence[tuple[Source, np.ndarray]], images: ImageList, folder: Place | None, notes: list[str]
+    placed: Sequence[tuple[Source, np.ndarray]], images: ImageList, folder: Location | None, notes: list[str]
 ) -> None:
     """Check and scale sources in place. Each comes with its images' positions in `images`, or -1."""
     if all(source.format != "yolo" and source.sizes is None for source, _ in placed):
@@ -57,7 +57,7 @@ def to_pixels(
 
 
 def check_sampled_scale(
-    boxes: Boxes, images: ImageList, folder: Place, where: object, *, smaller: bool
+    boxes: Boxes, images: ImageList, folder: Location, where: object, *, smaller: bool
 ) -> None:
     """`check_box_scale` on a sample of the images that have boxes. The table is sorted by image."""
     sample = spread_sample(np.flatnonzero(tally(boxes.image, len(images))), _SAMPLED_HEADERS)
@@ -70,7 +70,7 @@ def _with_boxes(source: Source, positions: np.ndarray) -> np.ndarray:
     return (tally(source.boxes.image, len(positions)) > 0) & (positions >= 0)
 
 
-def _read_size(file: Place) -> tuple[int, int]:
+def _read_size(file: Location) -> tuple[int, int]:
     try:
         with file.fs.open(file.path, "rb", cache_type="none") as opened:
             return image_size(opened)

@@ -12,7 +12,7 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.core.text import count
 from ctxdask.formats.compact import tally
-from ctxdask.formats.files import Place
+from ctxdask.fs import Location
 
 MAX_BOXES_PER_IMAGE = 10_000
 MAX_COORDINATE = 10**7
@@ -25,7 +25,7 @@ _YES, _NO = ("1", "1.0", "true", "yes", "y"), ("0", "0.0", "false", "no", "n")
 class Source:
     """One file or folder of boxes, whose image and label columns index its own spellings."""
 
-    place: Place
+    place: Location
     format: str  # voc, coco, yolo or csv. YOLO boxes are shares of the image's sides
     images: Sequence[str]
     labels: list[str]
@@ -64,7 +64,7 @@ def sound_boxes(boxes: Boxes, where: Callable[[int], str], notes: list[str]) -> 
     return boxes[~empty]
 
 
-def refuse_crowding(where: Place, image: np.ndarray, names: Iterable[str]) -> None:
+def refuse_crowding(where: Location, image: np.ndarray, names: Iterable[str]) -> None:
     """Check the limit on one image's boxes. `image` holds each box's position in `names`."""
     counts = tally(image, image.max(initial=0) + 1)
     if counts.max() > MAX_BOXES_PER_IMAGE:
@@ -85,7 +85,7 @@ def number(text: str | None, where: str) -> float:
         raise InputError(f"{where}: expected a number, found {(text or '')[:40]!r}") from None
 
 
-def numbers(fields: Sequence[str], file: Place, line: int) -> list[float]:
+def numbers(fields: Sequence[str], file: Location, line: int) -> list[float]:
     """The numbers of one line."""
     try:
         return list(map(float, fields))

@@ -11,13 +11,13 @@ from ctxdask.core.errors import InputError
 from ctxdask.core.text import count, some
 from ctxdask.formats.agreement import check_agreement
 from ctxdask.formats.compact import join_stream, sort_in_place, tally
-from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.labels import name_labels
 from ctxdask.formats.recognise import read_detections, read_truth
 from ctxdask.formats.selection import Placed, Selection, select
 from ctxdask.formats.sizes import check_sampled_scale, to_pixels
 from ctxdask.formats.source import Source, refuse_crowding
+from ctxdask.fs import Location
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,12 @@ def load_split(
     `names` gives label names to files that hold only ids, and `rename` maps the detector's to the truth's.
     Without `images`, the other files name the images.
     """
-    folder = Place.of(images) if images else None
+    folder = Location(images) if images else None
     true_sources = [read_truth(location, folder) for location in truth]
     scored_sources = [read_detections(location) for location in detections]
     name_labels(true_sources, scored_sources, names, rename or {})
     notes = [note for source in (*true_sources, *scored_sources) for note in source.notes]
-    chosen = select(folder, true_sources, scored_sources, Place.of(subset) if subset else None, notes)
+    chosen = select(folder, true_sources, scored_sources, Location(subset) if subset else None, notes)
     placed = [*chosen.truth, *chosen.detections]
     to_pixels(placed, chosen.images, chosen.folder, notes)
     labels = sorted({label for source, positions in placed for label in _labels_met(source, positions)})

@@ -12,8 +12,8 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.errors import InputError
-from ctxdask.formats.files import Place
 from ctxdask.formats.source import Source, encode, number, numbers, sound_boxes, yes_or_no
+from ctxdask.fs import Location
 
 MAX_XML_DEPTH = 32
 MAX_XML_ELEMENTS = 300_000
@@ -35,7 +35,7 @@ def to_voc(boxes: np.ndarray) -> np.ndarray:
     return np.hstack([written, boxes[:, 2:]])
 
 
-def read_annotations(folder: Place, paths: Sequence[str]) -> Source:
+def read_annotations(folder: Location, paths: Sequence[str]) -> Source:
     """XML files below a folder. Each file's own name finds its image; `filename` is too often wrong."""
     labels: dict[str, int] = {}
     rows, sizes = array("d"), array("d")
@@ -56,7 +56,7 @@ def read_annotations(folder: Place, paths: Sequence[str]) -> Source:
 class _BoundedTree(TreeBuilder):
     """Stops at the limits while the file is still being parsed."""
 
-    def __init__(self, file: Place) -> None:
+    def __init__(self, file: Location) -> None:
         super().__init__()
         self._file, self._depth, self._elements = file, 0, 0
 
@@ -73,7 +73,7 @@ class _BoundedTree(TreeBuilder):
         return super().end(tag)
 
 
-def _read_annotation(file: Place) -> tuple[list[float], list[tuple[str, Flag, list[float]]]]:
+def _read_annotation(file: Location) -> tuple[list[float], list[tuple[str, Flag, list[float]]]]:
     data = file.read_bytes()
     try:
         parser = ElementTree.XMLParser(target=_BoundedTree(file))
@@ -103,7 +103,7 @@ def _read_object(element: Element, where: str) -> tuple[str, Flag, list[float]]:
     return name, Flag.IGNORED if difficult else Flag.COUNTED, corners
 
 
-def read_results(folder: Place, paths: Sequence[str]) -> Source:
+def read_results(folder: Location, paths: Sequence[str]) -> Source:
     """A file per label, comp4_det_test_LABEL.txt or LABEL.txt, of `image score xmin ymin xmax ymax`."""
     images: dict[str, int] = {}
     labels: dict[str, int] = {}
@@ -119,7 +119,7 @@ def read_results(folder: Place, paths: Sequence[str]) -> Source:
     return Source(folder, "voc", list(images), list(labels), Boxes.join(tables), notes)
 
 
-def _read_result_file(file: Place, label: int, images: dict[str, int], notes: list[str]) -> Boxes:
+def _read_result_file(file: Location, label: int, images: dict[str, int], notes: list[str]) -> Boxes:
     rows = array("d")
     with file.open_text() as lines:
         for line_number, line in enumerate(lines, 1):

@@ -8,9 +8,9 @@ import numpy as np
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.formats.box_scale import LARGEST_SHARE
-from ctxdask.formats.files import Place
 from ctxdask.formats.names import read_names
 from ctxdask.formats.source import MAX_BOXES_PER_IMAGE, TOO_MANY_BOXES, Source, numbers, sound_boxes
+from ctxdask.fs import Location
 
 CLASSES_FILE = "classes.txt"
 
@@ -21,17 +21,17 @@ def holds_boxes(path: str) -> bool:
     return name != CLASSES_FILE and not name.startswith("readme.")
 
 
-def counterpart(place: Place, part: str, other: str) -> Place | None:
+def counterpart(place: Location, part: str, other: str) -> Location | None:
     """Ultralytics' layout: the folder whose path has `other` in place of the last `part`, if it exists."""
     above, found, below = f"/{place.path}/".rpartition(f"/{part}/")
     folder = place.at(f"{above}/{other}/{below}"[1:].rstrip("/"))
     return folder if found and folder.is_folder() else None
 
 
-def read_yolo(folder: Place, paths: Sequence[str], *, scored: bool) -> Source:
+def read_yolo(folder: Location, paths: Sequence[str], *, scored: bool) -> Source:
     """Labels, or with `scored` predictions. A polygon gives its bounding box."""
     rows = array("d")
-    for image, text in enumerate(folder.map(Place.read_text, paths)):
+    for image, text in enumerate(folder.map(Location.read_text, paths)):
         file, limit = folder / paths[image], len(rows) + 8 * MAX_BOXES_PER_IMAGE
         for line_number, line in enumerate(text.splitlines(), 1):
             if (fields := line.split()) and not fields[0].startswith("#"):

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from ctxdask.core.errors import InputError
 from ctxdask.core.settings import Settings, validated
-from ctxdask.front.locations import Location, locate
+from ctxdask.front.locations import PathLike, locate
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.rescoring.settings import RescoreSettings
@@ -110,7 +110,7 @@ class Job(Settings):
         return locate(path, self._folder)
 
     @classmethod
-    def from_dict(cls, keys: Mapping[str, Any], folder: Location = ".", source: str = "the job") -> Self:
+    def from_dict(cls, keys: Mapping[str, Any], folder: PathLike = ".", source: str = "the job") -> Self:
         """A job from the tables of a job file, with relative paths starting at `folder`."""
         job = validated(cls, keys, source)
         job._folder = locate(folder)
@@ -118,7 +118,7 @@ class Job(Settings):
 
     @classmethod
     def load(
-        cls, path: Location, overrides: Mapping[str, Any] | None = None, folder: Location | None = None
+        cls, path: PathLike, overrides: Mapping[str, Any] | None = None, folder: PathLike | None = None
     ) -> Self:
         """Read a job file. `overrides` replace its keys, as in ``{"search.top": 10}``.
 

@@ -7,18 +7,18 @@ from urllib.parse import urlsplit
 
 from ctxdask.core.errors import InputError
 
-Location = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]
 
 
-def locate(given: Location, start: Location = ".") -> str:
+def locate(given: PathLike, start: PathLike = ".") -> str:
     """An absolute path or a URL, which means the same to a worker in another folder."""
     text = os.fspath(given)
     if "://" in text:
-        if urlsplit(text).password:
+        if any(urlsplit(link).password for link in text.split("::")):
             raise InputError(
                 "A URL holds a password. Give credentials in the environment or a credentials file."
             )
-        return text.rstrip("/")
+        return text if text.endswith("://") else text.rstrip("/")
     if "://" in os.fspath(start) and not os.path.isabs(text):
         scheme, _, folder = os.fspath(start).partition("://")
         return locate(f"{scheme}://{posixpath.normpath(f'{folder}/{text}')}")

@@ -9,7 +9,8 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.core.scene import Scene
 from ctxdask.core.text import did_you_mean
-from ctxdask.front.locations import Location, locate
+from ctxdask.front.locations import PathLike, locate
+from ctxdask.fs import Location
 from ctxdask.localize.model import Searcher
 from ctxdask.maps.layers import MAPS
 from ctxdask.rescoring.every_box import rescore_every_box
@@ -17,14 +18,13 @@ from ctxdask.rescoring.model import Rescorer
 from ctxdask.stages.detector import Detections, as_detections
 from ctxdask.stages.imaging import Imaging
 from ctxdask.stages.models import finished_models, open_model_store
-from ctxdask.store.folder import Folder
 
 
 class Model:
     """Images are upright uint8 (H, W, 3) RGB arrays. Boxes are x0, y0, x1, y1 in pixels."""
 
-    def __init__(self, location: Location) -> None:
-        stored = finished_models(open_model_store(Folder(locate(location))))
+    def __init__(self, location: PathLike) -> None:
+        stored = finished_models(open_model_store(Location(locate(location))))
         fitted = {name: model.load() for name, model in stored.items()}
         self._rescorer = Rescorer(fitted["rescore"]) if "rescore" in fitted else None
         self._searcher = Searcher(fitted["search"]) if "search" in fitted else None
@@ -105,6 +105,6 @@ class Model:
         return rescorer.prior(self.scene(rgb), self.labels.index(label), height)
 
 
-def load_model(path: Location) -> Model:
+def load_model(path: PathLike) -> Model:
     """Open a model.zarr, or the output that holds one. Nothing is unpickled or imported from it."""
     return Model(path)

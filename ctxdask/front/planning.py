@@ -9,11 +9,11 @@ from ctxdask.core.errors import InputError
 from ctxdask.core.text import did_you_mean
 from ctxdask.formats.split import Split, load_split
 from ctxdask.front.job import Data, Job
+from ctxdask.fs import Location
 from ctxdask.stages.detector import Detector
 from ctxdask.stages.models import StoredModel, finished_models, open_model_store
 from ctxdask.stages.needs import Needs
 from ctxdask.stages.plan import Part, Plan, needed_models
-from ctxdask.store.folder import Folder
 from ctxdask.store.output import Output
 
 
@@ -105,7 +105,7 @@ def _with_training_category_ids(apply: Part, train: Part) -> Part:
 
 
 def make_plan(job: Job) -> Plan:
-    model = open_model_store(Folder(job.locate(job.model))) if job.model else None
+    model = open_model_store(Location(job.locate(job.model))) if job.model else None
     models = finished_models(model) if model else {}
     splits = {name: _load(job, name, data) for name, data in job.sections.items()}
     met = {label for split in splits.values() for label in split.labels}
@@ -123,7 +123,7 @@ def make_plan(job: Job) -> Plan:
     rule = job.evaluate
     if model and "evaluate" not in job.model_fields_set:
         rule = type(rule)(**models["rescore" if job.rescore is not None else "search"].about["rule"])
-    output = Output(Folder(job.locate(job.output)))
+    output = Output(Location(job.locate(job.output)))
     return Plan(
         output,
         labels,
@@ -145,6 +145,6 @@ def worker_needs(plan: Plan) -> Needs:
         deep = any("dinov2" in models[job].about["vocabularies"] for job in plan.needed_models)
     else:
         deep = any(section.features == "dinov2" for section in plan.jobs.values())
-    objects = [(Folder(str(part.split.folder)), part.split.images.paths[0]) for part in plan.parts.values()]
+    objects = [(Location(str(part.split.folder)), part.split.images.paths[0]) for part in plan.parts.values()]
     extras = (("torch", "deep"), ("transformers", "deep")) if deep else ()
     return Needs(extras, (*objects, (plan.output.folder, ".ctxdask")))

@@ -9,8 +9,8 @@ import pandas as pd
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.text import did_you_mean
 from ctxdask.formats.images import stem
-from ctxdask.front.locations import Location, locate
-from ctxdask.store.folder import Folder
+from ctxdask.front.locations import PathLike, locate
+from ctxdask.fs import Location
 from ctxdask.store.output import Output
 from ctxdask.store.ranked import RankedTable
 
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     import xarray
 
 
-def output_at(location: Location) -> Output:
-    return Output(Folder(locate(location)))
+def output_at(location: PathLike) -> Output:
+    return Output(Location(locate(location)))
 
 
-def open(output: Location) -> "xarray.DataTree":
+def open(output: PathLike) -> "xarray.DataTree":
     """The output's finished groups as a lazy tree, with the nodes "train", "apply" and "model"."""
     import xarray
 
@@ -40,7 +40,7 @@ def open(output: Location) -> "xarray.DataTree":
 def ranked_table(output: Output, name: str) -> RankedTable:
     if "apply" not in output.stores():
         raise StoreError(
-            f"{output.folder.url} holds no {name!r}: its job had no [apply] section. Add one that names the "
+            f"{output.folder} holds no {name!r}: its job had no [apply] section. Add one that names the "
             "images to work on, and run the job again; nothing is trained twice."
         )
     return RankedTable(output.store("apply"), name)
@@ -86,7 +86,7 @@ def in_brief(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def table(
-    output: Location, name: str, *, label: str | Sequence[str] = (), image: str | Sequence[str] = (),
+    output: PathLike, name: str, *, label: str | Sequence[str] = (), image: str | Sequence[str] = (),
     min_score: float | None = None, top: int | None = None,
 ) -> pd.DataFrame:  # fmt: skip
     """The rows of "rescored" or "found" that `ctxdask query` would print, best first."""

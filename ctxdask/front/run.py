@@ -8,7 +8,7 @@ import distributed
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.front import results
 from ctxdask.front.job import Job
-from ctxdask.front.locations import Location
+from ctxdask.front.locations import PathLike
 from ctxdask.front.planning import make_plan, worker_needs
 from ctxdask.front.report.page import update_report
 from ctxdask.stages import cluster, sandbox
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import xarray
 
 
-def run(job: Job | Location, client: distributed.Client | None = None) -> "xarray.DataTree":
+def run(job: Job | PathLike, client: distributed.Client | None = None) -> "xarray.DataTree":
     """Run a job, or the job file at a path, and return the opened results.
 
     Finished stages are skipped. With no `client`, a cluster is started on this machine, and stopped after.

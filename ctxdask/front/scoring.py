@@ -4,14 +4,14 @@ from typing import Any
 
 from ctxdask.core.errors import InputError
 from ctxdask.formats.split import load_split
-from ctxdask.front.locations import Location, locate
+from ctxdask.front.locations import PathLike, locate
 from ctxdask.metrics.evaluation import evaluate
 from ctxdask.metrics.settings import EvaluateSettings
 
 
 def evaluate_files(
-    truth: Location, detections: Location, rule: EvaluateSettings, *, subset: Location | None = None,
-    images: Location | None = None, names: Location | None = None,
+    truth: PathLike, detections: PathLike, rule: EvaluateSettings, *, subset: PathLike | None = None,
+    images: PathLike | None = None, names: PathLike | None = None,
 ) -> tuple[dict[str, Any], list[str]]:  # fmt: skip
     """The result as `evaluate --json` prints it, and notes on the files."""
     split = load_split(

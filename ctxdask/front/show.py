@@ -33,7 +33,7 @@ def _find(output: Output, image: str) -> tuple[str, str, ImageSource]:
                 if (source := ImageSource(output.store(part), [name])).rows:
                     return part, name, source
     examples = some(first_names(output.store("apply" if "apply" in output.stores() else "train"), 3))
-    raise InputError(f"{output.folder.url} has no image {image!r}. Its images have names such as {examples}.")
+    raise InputError(f"{output.folder} has no image {image!r}. Its images have names such as {examples}.")
 
 
 def _boxes(title: str, rgb: np.ndarray, rows: pd.DataFrame, column: str, count: int) -> Panel:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import ImageError, InputError
+from ctxdask.fs import Location
 from ctxdask.stages.block import ImageBlock
 from ctxdask.stages.detector import Detections
 from ctxdask.stages.image_files import ImageFile, image_files, process_files
@@ -20,7 +21,6 @@ from ctxdask.stages.recipe import Recipe
 from ctxdask.stages.runner import BlockStage, Runner
 from ctxdask.stages.sandbox import Sandbox
 from ctxdask.store import schema
-from ctxdask.store.folder import Folder
 from ctxdask.store.group import Mark
 from ctxdask.store.tables import box_columns, layer_columns
 
@@ -29,7 +29,7 @@ _BLOCKS_BEFORE_STOPPING = 4
 
 
 def _decode_block(
-    block: ImageBlock, keys: Mapping[str, str], recipe: Recipe, sandbox: Sandbox, folder: Folder,
+    block: ImageBlock, keys: Mapping[str, str], recipe: Recipe, sandbox: Sandbox, folder: Location,
     files: Mapping[int, ImageFile], loans: Sequence[Loan],
 ) -> dict[str, Mark]:  # fmt: skip
     results: dict[int, tuple[int, Any]] = dict(pair for loan in loans for pair in loan.copy(list(keys)))
@@ -67,7 +67,7 @@ def decode_images(
     runner: Runner, collection: Collection, recipe: Recipe, sandbox: Sandbox, other: Collection | None
 ) -> None:
     """Store what `recipe` makes of each image, and note on each block which images failed."""
-    folder = Folder(str(collection.part.split.folder))
+    folder = Location(str(collection.part.split.folder))
     lender = Lender(collection, other, recipe)
     observed: list[ImageBlock] = []
     tally: Counter[str] = Counter()

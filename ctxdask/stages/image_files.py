@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from ctxdask.core.errors import ImageError
 from ctxdask.formats.images import MAX_FILE_BYTES
+from ctxdask.fs import Location
 from ctxdask.stages.inventory import Collection
 from ctxdask.stages.sandbox import Sandbox, Work
-from ctxdask.store.folder import Folder
 
 _FILES_AT_ONCE = 16
 
@@ -24,7 +24,7 @@ def image_files(collection: Collection, places: Sequence[int]) -> list[ImageFile
     return [ImageFile(images.names[place], images.paths[place], int(images.sizes[place])) for place in places]
 
 
-def read_files(folder: Folder, files: Sequence[ImageFile]) -> Iterator[bytes | ImageError]:
+def read_files(folder: Location, files: Sequence[ImageFile]) -> Iterator[bytes | ImageError]:
     """A file's own fault fails its image. Any other error is the storage's, and fails the task."""
     own_faults = (FileNotFoundError, PermissionError) if folder.is_local else FileNotFoundError
     contents = iter(folder.try_read([file.path for file in files if file.size <= MAX_FILE_BYTES]))
@@ -40,7 +40,7 @@ def read_files(folder: Folder, files: Sequence[ImageFile]) -> Iterator[bytes | I
 
 
 def process_files(
-    sandbox: Sandbox, work: Work, folder: Folder, files: Sequence[ImageFile]
+    sandbox: Sandbox, work: Work, folder: Location, files: Sequence[ImageFile]
 ) -> list[tuple[int, Any]]:
     """For each file, a hash of its bytes, and the work's result or an ImageError."""
     results: list[tuple[int, Any]] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctxdask.core.errors import StoreError
 from ctxdask.core.fitted import Fitted
-from ctxdask.store.folder import Folder
+from ctxdask.fs import Location
 from ctxdask.store.group import DamageError, Group, Mark, fingerprint
 from ctxdask.store.models import read_model
 from ctxdask.store.root import Store
@@ -44,7 +44,7 @@ def _load(model: StoredModel) -> Fitted:
     return read_model(model.group, mark)
 
 
-def open_model_store(folder: Folder) -> Store:
+def open_model_store(folder: Location) -> Store:
     """A model.zarr, given itself or the output that holds it."""
     return Store(folder / "model.zarr" if folder.exists("model.zarr") else folder)
 
@@ -60,5 +60,5 @@ def finished_models(store: Store) -> dict[str, StoredModel]:
         if model.about.get("vocabularies", {}).items() <= identities.items()
     }
     if not usable.keys() & {"rescore", "search"}:
-        raise StoreError(f"{store.folder.url} holds no finished model.")
+        raise StoreError(f"{store.folder} holds no finished model.")
     return usable

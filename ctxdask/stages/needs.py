@@ -8,14 +8,14 @@ import distributed
 
 import ctxdask
 from ctxdask.core.errors import CtxdaskError
+from ctxdask.fs import Location
 from ctxdask.stages.progress import say
-from ctxdask.store.folder import Folder
 
 
 @dataclass(frozen=True)
 class Needs:
     extras: tuple[tuple[str, str], ...] = ()  # modules, each with the extra that brings it
-    objects: tuple[tuple[Folder, str], ...] = ()  # one that exists in each input folder, and in the output
+    objects: tuple[tuple[Location, str], ...] = ()  # one that exists in each input folder, and in the output
     version: str = field(default_factory=lambda: ctxdask.__version__)
 
     def missing_extra(self) -> str | None:
@@ -37,7 +37,7 @@ def _refusal(worker: str, problem: str) -> CtxdaskError:
 def _unmet(needs: Needs) -> str | None:
     for folder, name in needs.objects:
         if not folder.exists(name):
-            return f"it does not see {folder.url}. Workers need the same paths, or object storage"
+            return f"it does not see {folder}. Workers need the same paths, or object storage"
     return needs.missing_extra()
 
 

@@ -81,7 +81,7 @@ class Runner:
 
     def discard(self, damage: DamageError) -> None:
         group = damage.group
-        self.note(f"{group.folder.url} was damaged ({damage.detail}). That part is made again.")
+        self.note(f"{group.folder} was damaged ({damage.detail}). That part is made again.")
         Store(group.store).unlist(group.name)
         group.forget(damage.block)
 

@@ -12,6 +12,7 @@ from ctxdask.core.fitted import Step
 from ctxdask.core.seeds import shuffled
 from ctxdask.features import index
 from ctxdask.formats.images import image_size
+from ctxdask.fs import Location
 from ctxdask.stages.image_files import image_files, process_files, read_files
 from ctxdask.stages.imaging import Sampling
 from ctxdask.stages.inventory import Collection
@@ -19,7 +20,6 @@ from ctxdask.stages.models import StoredModel, model_attributes
 from ctxdask.stages.plan import Plan
 from ctxdask.stages.runner import Runner, WholeStage
 from ctxdask.stages.sandbox import Sandbox
-from ctxdask.store.folder import Folder
 from ctxdask.store.group import Group, Mark, fingerprint
 from ctxdask.store.models import write_model
 
@@ -35,7 +35,7 @@ def _suitable_cells(features: str, train: Collection, seed: int) -> int:
     places = labelled[shuffled((split.images.names[p] for p in labelled), seed, "cells")[:_IMAGES_MEASURED]]
     relative = [np.empty((0, 4))]
     for place, file in zip(places, image_files(train, places.tolist()), strict=True):
-        (content,) = read_files(Folder(str(split.folder)), [file])
+        (content,) = read_files(Location(str(split.folder)), [file])
         try:
             if isinstance(content, bytes):
                 relative.append(truth.box[truth.image == place] / max(image_size(content)))
@@ -74,7 +74,7 @@ def fit_vocabulary(
                 collection, sorted(shuffled(split.images.names, plan.seed, "vocabulary")[:wanted])
             )
             wanted -= len(files)
-            sample = partial(process_files, sandbox, Sampling(spec, plan.seed), Folder(str(split.folder)))
+            sample = partial(process_files, sandbox, Sampling(spec, plan.seed), Location(str(split.folder)))
             for start in range(0, len(files), _IMAGES_PER_TASK):
                 steps.append(
                     Step(

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ctxdask.core.errors import StoreError
+from ctxdask.fs import FileInfo, Location, parse_json
 from ctxdask.store import arrays
 from ctxdask.store.arrays import TABLE_CHUNK_ROWS, Variable
-from ctxdask.store.folder import Entry, Folder, parse_json
 from ctxdask.store.lease import check_fence
 
 Block = int | None  # None in a group that is written whole: a model or a flat table
@@ -30,7 +30,7 @@ class DamageError(StoreError):
         self.group, self.block, self.detail = group, block, detail
 
     def __str__(self) -> str:
-        where = f"{self.group.store.url}/{self.group.name}"
+        where = f"{self.group.store}/{self.group.name}"
         return f"{where} is damaged: {self.detail}. Run the job again with --verify to repair it."
 
 
@@ -73,15 +73,15 @@ class Mark:
 
 @dataclass(frozen=True)
 class Group:
-    store: Folder
+    store: Location
     name: str
 
     @property
-    def folder(self) -> Folder:
+    def folder(self) -> Location:
         return self.store / self.name
 
     @property
-    def _marks(self) -> Folder:
+    def _marks(self) -> Location:
         return self.store / ".marks" / self.name
 
     def mark(self, block: Block = None) -> Mark | None:
@@ -161,7 +161,7 @@ class Group:
         objects, mark_files = self.folder.entries(), self._marks.entries()
         sound, damage = {}, []
         for block, mark in self.marks().items():
-            marked = mark_files.get(_mark_name(block), Entry(0, 0)).modified  # 0 if written just now
+            marked = mark_files.get(_mark_name(block), FileInfo(0, 0)).modified  # 0 if written just now
             try:
                 for path, (size, _) in mark.objects.items():
                     entry = objects.get(path)

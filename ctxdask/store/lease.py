@@ -18,7 +18,7 @@ from typing import Self
 import psutil
 
 from ctxdask.core.errors import StoreError
-from ctxdask.store.folder import Folder
+from ctxdask.fs import Location
 
 LIFETIME_SECONDS = 60
 _RENEWAL_SECONDS = 10
@@ -41,7 +41,7 @@ def _is_running(pid: int) -> bool:
 class Fence:
     """Names a lease to its job's tasks, which may outlive their client, but must not undo a later job."""
 
-    folder: Folder
+    folder: Location
     number: int
 
     @contextlib.contextmanager
@@ -65,7 +65,7 @@ def check_fence() -> None:
 
 
 class Lease:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Location) -> None:
         self._folder = folder
         self._number = 0
         self._lost = False

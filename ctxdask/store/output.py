@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ctxdask.core.errors import StoreError
-from ctxdask.store.folder import Folder
+from ctxdask.fs import Location
 from ctxdask.store.lease import Lease
 from ctxdask.store.root import Store
 
@@ -16,7 +16,7 @@ _BOOKKEEPING = ".ctxdask"
 
 @dataclass(frozen=True)
 class Output:
-    folder: Folder
+    folder: Location
 
     def store(self, name: str) -> Store:
         return Store(self.folder / f"{name}.zarr")
@@ -25,7 +25,7 @@ class Output:
         """The stores that exist. There is at least one."""
         found = {name: self.store(name) for name in STORES if self.store(name).folder.exists()}
         if not found:
-            raise StoreError(f"{self.folder.url} is not the output of a ctxdask job.")
+            raise StoreError(f"{self.folder} is not the output of a ctxdask job.")
         return found
 
     def lease(self) -> Lease:
@@ -37,9 +37,7 @@ class Output:
             return
         for name in (*(f"{store}.zarr" for store in STORES), METRICS, REPORT):
             if self.folder.exists(name):
-                raise StoreError(
-                    f"{self.folder.url} holds a {name} that no job wrote. Choose another output."
-                )
+                raise StoreError(f"{self.folder} holds a {name} that no job wrote. Choose another output.")
 
     def read_journal(self) -> dict[str, Any]:
         """What the latest run planned, finished and noticed."""

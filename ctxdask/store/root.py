@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ctxdask.core.errors import StoreError
+from ctxdask.fs import Location
 from ctxdask.store import arrays
-from ctxdask.store.folder import Folder
 from ctxdask.store.group import Block, DamageError, Group, Mark, fingerprint
 
 FORMAT_VERSION = 1
@@ -28,7 +28,7 @@ def _content(marks: Mapping[Block, Mark]) -> str:
 class Store:
     """Tasks write blocks; only the job's client changes what the root lists."""
 
-    folder: Folder
+    folder: Location
 
     def group(self, name: str) -> Group:
         return Group(self.folder, name)
@@ -42,7 +42,7 @@ class Store:
             return None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise StoreError(
-                f"{self.folder.url} has store format {version}, and this release reads up to "
+                f"{self.folder} has store format {version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade ctxdask to open it."
             )
         return nodes if root["attributes"].get("checksum") == fingerprint(nodes) else None
@@ -62,13 +62,13 @@ class Store:
         nodes = self._nodes()
         if nodes is None:
             state = "is damaged or is not a ctxdask store" if self.folder.exists() else "does not exist"
-            raise StoreError(f"{self.folder.url} {state}.")
+            raise StoreError(f"{self.folder} {state}.")
         return {path: node["attributes"] for path, node in nodes.items() if "/" not in path}
 
     def finished_mark(self, name: str) -> Mark:
         """The mark of a listed group that was written whole."""
         if name not in self.listed():
-            raise StoreError(f"{self.folder.url} holds no finished {name!r}. Run a job that makes it.")
+            raise StoreError(f"{self.folder} holds no finished {name!r}. Run a job that makes it.")
         return self.group(name).required_mark()
 
     def damage(self, verify: bool = False) -> list[DamageError]:

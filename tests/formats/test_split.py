@@ -5,10 +5,10 @@ import pytest
 
 from ctxdask.core.boxes import Flag
 from ctxdask.core.errors import InputError
-from ctxdask.formats.files import Place
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.lookup import ImageLookup
 from ctxdask.formats.split import load_split
+from ctxdask.fs import Location
 
 
 def table(*rows, extra=""):
@@ -41,9 +41,9 @@ def test_an_unclear_image_is_never_guessed():
     with pytest.raises(InputError, match="'a' could be several images"):
         ImageLookup(ImageList.of(["day/a.jpg", "night/a.jpg"])).find_all(["a"], "file")
     flat = ImageList.of(["a.jpg"])
-    assert ImageLookup(flat, Place.of("set/val")).find_all(["train/a", "val/a"], "file").tolist() == [-1, 0]
+    assert ImageLookup(flat, Location("set/val")).find_all(["train/a", "val/a"], "file").tolist() == [-1, 0]
     with pytest.raises(InputError, match="could all be 'a'"):
-        ImageLookup(flat, Place.of("set/other")).find_all(["train/a", "val/a"], "file")
+        ImageLookup(flat, Location("set/other")).find_all(["train/a", "val/a"], "file")
 
 
 @pytest.mark.parametrize("images", ["images", None])
@@ -143,7 +143,7 @@ def test_urls_read_as_paths_do(files):
 
 
 def test_messages_hold_no_password():
-    assert str(Place.of("memory://me:secret@host/a?token=secret") / "b") == "memory://host/a/b"
+    assert str(Location("memory://me:secret@host/a?token=secret")) == "memory://host/a"
 
 
 def test_both_unicode_forms_are_one_label(files):

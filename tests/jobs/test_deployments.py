@@ -13,9 +13,9 @@ import pytest
 import ctxdask
 from benchmarks.processes import Processes, all_gone, family, free_port, wait_for
 from ctxdask.core.fitted import Step
+from ctxdask.fs import Location
 from ctxdask.stages import tasks
 from ctxdask.stages.needs import Needs, check_workers
-from ctxdask.store.folder import Folder
 from ctxdask.store.lease import Lease
 from tests.workspace import COMMAND, JOB, assert_same_results
 
@@ -136,7 +136,7 @@ def test_a_read_only_output_can_be_read_and_is_left_whole(clean, finished, proce
     ("needs", "cause"),
     [
         (Needs(extras=(("not_installed", "deep"),)), r"Install ctxdask\[deep\]"),
-        (Needs(objects=((Folder("/not/mounted"), "a.jpg"),)), "does not see /not/mounted"),
+        (Needs(objects=((Location("/not/mounted"), "a.jpg"),)), "does not see /not/mounted"),
         (Needs(version="99"), "needs ctxdask 99"),
     ],
 )
@@ -144,7 +144,7 @@ def test_a_worker_that_cannot_do_the_job_is_named_even_if_it_joins_late(client, 
     message = rf"Worker tcp://127\.0\.0\.1:\d+ .*{cause}"
     with pytest.raises(ctxdask.CtxdaskError, match=message):
         check_workers(client, needs)
-    with Lease(Folder(str(tmp_path))) as lease, pytest.raises(ctxdask.CtxdaskError, match=message):
+    with Lease(Location(str(tmp_path))) as lease, pytest.raises(ctxdask.CtxdaskError, match=message):
         list(tasks.execute(client, lease, needs, [0], lambda _: [Step("work", int)]))
 
 

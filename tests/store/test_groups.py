@@ -7,8 +7,8 @@ import xarray
 
 from ctxdask.core.errors import StoreError
 from ctxdask.core.fitted import Fitted, Parameter
+from ctxdask.fs import Location
 from ctxdask.store.arrays import Variable
-from ctxdask.store.folder import Folder
 from ctxdask.store.group import DamageError
 from ctxdask.store.lease import Lease
 from ctxdask.store.models import read_model, write_model
@@ -21,7 +21,7 @@ TEXT = Variable("text", ("slot",), "str", "a text")
 
 @pytest.fixture
 def store(tmp_path):
-    store = Store(Folder(str(tmp_path / "odd [name] é.zarr")))
+    store = Store(Location(str(tmp_path / "odd [name] é.zarr")))
     store.create()
     return store
 
@@ -74,10 +74,10 @@ def test_a_block_replaced_after_it_was_listed_is_damage(store):
 
 @pytest.mark.parametrize("later_jobs", [1, 2, 3])
 def test_a_task_that_outlives_its_job_cannot_undo_a_later_one(store, tmp_path, later_jobs):
-    with Lease(Folder(str(tmp_path / "lease"))) as first, first.fence.raised():
+    with Lease(Location(str(tmp_path / "lease"))) as first, first.fence.raised():
         write(store, 0, 3)
     for _ in range(later_jobs):
-        with Lease(Folder(str(tmp_path / "lease"))):
+        with Lease(Location(str(tmp_path / "lease"))):
             mark, _ = write(store, 0, 5)
     with first.fence.raised(), pytest.raises(StoreError, match="took over"):
         write(store, 0, 3)

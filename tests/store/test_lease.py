@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ctxdask.core.errors import StoreError
-from ctxdask.store.folder import Folder
+from ctxdask.fs import Location
 from ctxdask.store.lease import Lease
 
 
@@ -18,7 +18,7 @@ def test_one_of_many_racing_jobs_wins(tmp_path):
 
     def race(_):
         barrier.wait()
-        with contextlib.suppress(StoreError), Lease(Folder(str(tmp_path))):
+        with contextlib.suppress(StoreError), Lease(Location(str(tmp_path))):
             barrier.wait()
             return 1
         barrier.wait()
@@ -30,16 +30,16 @@ def test_one_of_many_racing_jobs_wins(tmp_path):
 
 
 def test_a_dead_process_needs_no_clean_up(tmp_path):
-    code = "import sys; from ctxdask.store.lease import *; Lease(Folder(sys.argv[1])).__enter__()"
+    code = "import sys; from ctxdask.store.lease import *; Lease(Location(sys.argv[1])).__enter__()"
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
-    with Lease(Folder(str(tmp_path))) as lease:
+    with Lease(Location(str(tmp_path))) as lease:
         assert f"process {os.getpid()}" in lease.holder()
 
 
 def test_another_machines_claim_holds_until_it_expires(tmp_path):
     (tmp_path / "1").write_text(json.dumps({"machine": "elsewhere 0", "pid": 1}))
-    with pytest.raises(StoreError, match="elsewhere"), Lease(Folder(str(tmp_path))):
+    with pytest.raises(StoreError, match="elsewhere"), Lease(Location(str(tmp_path))):
         pass
     os.utime(tmp_path / "1", (0, 0))
-    with Lease(Folder(str(tmp_path))):
+    with Lease(Location(str(tmp_path))):
         assert (tmp_path / "2").exists()

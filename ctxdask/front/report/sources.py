@@ -12,7 +12,7 @@ from ctxdask.core.boxes import CORNERS
 from ctxdask.core.errors import ImageError
 from ctxdask.formats.images import decode_image
 from ctxdask.front.model import Model
-from ctxdask.store.folder import Folder
+from ctxdask.fs import Location
 from ctxdask.store.root import Store
 from ctxdask.store.tables import boxes_of_image, stored_boxes
 
@@ -27,7 +27,7 @@ class ImageSource:
     """Some of a store's live images, by name."""
 
     def __init__(self, store: Store, names: Iterable[str]) -> None:
-        self._store, self._folder = store, Folder(store.listed()["images"]["folder"])
+        self._store, self._folder = store, Location(store.listed()["images"]["folder"])
         wanted = set(names)
         self.rows = dict(islice((row for row in _live_rows(store) if row[0] in wanted), len(wanted)))
 
