@@ -8,6 +8,7 @@ import numpy as np
 
 from ctxdask.localize.ess import TopBoxes, WeightMap, top_boxes
 from ctxdask.localize.limits import Limits
+from ctxdask.localize.many_boxes import FEW_BOXES
 from ctxdask.localize.scoring import Terms
 from ctxdask.localize.sweep import Sweep
 
@@ -27,9 +28,10 @@ def best_boxes(
     """The `top` best (score, position, box) that reach `floor`, and how many maps were never searched.
 
     "auto" takes one map at a time, while it is in the processor's cache, and discards it if its global term
-    plus its bound is below the worst score that can still enter.
+    plus its bound is below the worst score that can still enter. So does "ess" for many boxes an image, each
+    of which would slow its queue further.
     """
-    if method == "ess":
+    if method == "ess" and min(per_image, top or per_image) <= FEW_BOXES:
         maps = list(maps)
         return top_boxes(maps, top or len(maps) * per_image, per_image, floor)
     found, discarded = [], 0

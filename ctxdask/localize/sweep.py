@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from ctxdask.localize import sweep_kernels
 from ctxdask.localize.box_sums import checked, prepared
 from ctxdask.localize.limits import NO_LIMITS, NOTHING, Box, Limits, unpack
+from ctxdask.localize.many_boxes import FEW_BOXES, next_boxes
 from ctxdask.localize.sweep_bounds import size_tree
 
 __all__ = ["Limits", "Sweep", "best_above", "upper_bound"]
@@ -38,6 +39,11 @@ class Sweep:
         own_floor = float(floor - offset - 1e-15 * (abs(floor) + abs(offset)))  # allows for rounding
         while len(found) < count and floor < math.inf:
             avoid = np.concatenate([self._avoid, [box for _, box in found]]) if found else self._avoid
+            if len(found) == FEW_BOXES:
+                sums, _, _, width, theta, sizes, _ = self._tables
+                scoring = sums, width, theta, sizes
+                rest = next_boxes(scoring, avoid, self._max_iou, own_floor, count - len(found))
+                return found + [(offset + own, unpack(key)) for own, key in rest if offset + own >= floor]
             score, key = sweep_kernels.search(*self._tables, avoid, self._max_iou, own_floor, False)
             if key == NOTHING or offset + score < floor:
                 break

@@ -100,13 +100,15 @@ def test_limits_floors_bounds_and_later_boxes(kind, ring):
     for rng, *weights in cases(kind, ring, 5):
         limits = random_limits(rng, *weights[0].shape)
         scores, boxes = every_box(*weights, limits)
-        found = Sweep(*weights, limits).best(4)
+        found = Sweep(*weights, limits).best(count := rng.choice([4, 60]))
         for score, box in found:
             assert box == tuple(boxes[0])
             assert score == pytest.approx(scores[0], abs=1e-9)
             apart = overlaps(boxes, boxes[:1])[:, 0] <= limits.max_iou
             scores, boxes = scores[apart], boxes[apart]
-        assert len(found) == 4 or not len(boxes)
+        assert len(found) == count or not len(boxes)
+        if found:
+            assert Sweep(*weights, limits).best(count, found[-1][0]) == found
         best = found[0] if found else None
         for method in (sweep, ess):
             assert method.best_above(*weights, limits=limits) == best

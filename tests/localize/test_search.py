@@ -1,16 +1,21 @@
 import itertools
 import math
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import cache
 
 import numpy as np
 import pytest
 
 from ctxdask.core.boxes import Boxes, overlaps
+from ctxdask.core.errors import InputError, StoreError
+from ctxdask.core.scene import TrainingSet
 from ctxdask.localize.calibration import log_odds_below, probability
 from ctxdask.localize.collection import MAX_IOU
 from ctxdask.localize.model import Searcher
-from tests.localize.grids import example, examples, train
+from ctxdask.localize.settings import MOST_PER_IMAGE
+from ctxdask.localize.training import VERSION
+from ctxdask.localize.views import label_views
+from tests.localize.grids import LABELS, RULE, example, examples, train
 
 MODELS = {"default": {}, "deep": {"features": "dinov2"}, "paper": {"preset": "paper"}}
 SHAPES = [(6, 8), (1, 9), (7, 6), (1, 1), (6, 8), (5, 1), (6, 7), (8, 8)]
@@ -113,3 +118,32 @@ def test_probabilities_keep_the_smallest_difference_of_scores(log_odds):
     lower, higher = probability([log_odds, log_odds + 0.1 * 2**-20])
     assert 0 < lower < higher < 1
     assert log_odds - 0.01 * (1 + abs(log_odds)) < log_odds_below(lower) < log_odds
+
+
+@pytest.mark.parametrize("method", ["auto", "ess"])
+def test_the_most_boxes_an_image_are_exact_and_more_are_refused(method):
+    found = searcher("default").search(SCENES, per_image=MOST_PER_IMAGE, method=method)[0]
+    expected = brute_force("default", MOST_PER_IMAGE)
+    np.testing.assert_allclose(found.box, expected.box)
+    np.testing.assert_allclose(found.score, expected.score)
+    with pytest.raises(InputError, match="1 to 1,000"):
+        searcher("default").search(SCENES, per_image=MOST_PER_IMAGE + 1)
+
+
+def test_a_newer_model_is_refused_and_an_older_one_keeps_its_scores_but_is_not_calibrated():
+    fitted = searcher("default").fitted
+    with pytest.raises(StoreError, match="newer release"):
+        Searcher(replace(fitted, info={**fitted.info, "version": VERSION + 1}))
+    info = {key: value for key, value in fitted.info.items() if key != "version"} | {"calibrated": True}
+    older = Searcher(replace(fitted, info=info))
+    scores = older.search(SCENES, per_image=1)[0].score
+    np.testing.assert_array_equal(scores, searcher("default").search(SCENES, per_image=1)[0].score)
+    assert 0 < scores.min() < scores.max() < 1
+    assert not older.calibrated
+
+
+def test_a_group_shares_a_fold():
+    known = tuple(replace(each, group=str(n // 4)) for n, each in enumerate(examples("t", 24)))
+    views = label_views(TrainingSet(known, LABELS), 0, RULE, searcher("default").description)
+    assert len({(view.position // 4, view.fold) for view in views}) == 6
+    assert {view.fold for view in views} == {0, 1, 2}

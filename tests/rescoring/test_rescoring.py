@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 from ctxdask.core.boxes import Boxes, Flag
-from ctxdask.core.errors import InputError, StoreError
+from ctxdask.core.errors import InputError
 from ctxdask.core.scene import Scene
 from ctxdask.metrics.calibration import calibration
 from ctxdask.metrics.matching import match
@@ -124,7 +124,7 @@ def test_labels_with_one_example_no_truth_or_no_detections(fusion):
         detections=Boxes.join([first.detections, Boxes.of(box, [2, 3], 1.0)]),
     )
     fitted = train([odd, *TRAIN[1:20]], labels, fusion=fusion)
-    assert "kept for once, never, missed, absent: there are too few" in fitted.info["notes"][0]
+    assert "'once', 'never', 'missed', 'absent': there are too few" in fitted.info["notes"][0]
     for label in range(2, 6):
         found = replace(NEW[0].detections, label=np.full(20, label, np.int32))
         scores = Rescorer(fitted).rescore(NEW[0].scene, found)[0]
@@ -180,11 +180,6 @@ def test_priors_need_no_detector():
 def test_a_model_without_map_cues_has_no_prior():
     with pytest.raises(InputError, match="needs one of the cues"):
         Rescorer(train(TRAIN[:5], **QUICK)).prior(NEW[0].scene, 0)
-
-
-def test_a_model_of_another_version_is_refused(fitted):
-    with pytest.raises(StoreError, match="fit it again"):
-        Rescorer(replace(fitted, info={**fitted.info, "version": 0}))
 
 
 def test_partial_labels_need_verdicts_of_no():
