@@ -1,5 +1,6 @@
 """OpenCV's people detector (Dalal and Triggs), set to keep weak detections for rescoring."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -56,9 +57,11 @@ def _suppressed(ranked: Boxes) -> Boxes:
 def _detector() -> Any:
     descriptor = getattr(cv2, "HOGDescriptor", None)
     if descriptor is None:
+        windows = not re.search(r"GUI:\s+NONE", cv2.getBuildInformation())
+        package = f"opencv-contrib-python{'' if windows else '-headless'}"
         raise InputError(
-            'detector = "hog" needs an OpenCV with HOGDescriptor. Uninstall the other opencv packages, '
-            "then: pip install --force-reinstall opencv-contrib-python-headless"
+            f'detector = "hog" needs HOGDescriptor, which this build of OpenCV {cv2.__version__} lacks. '
+            f"{package} has it, and all that this one has: pip install --force-reinstall --no-deps {package}"
         )
     detector = descriptor()
     detector.setSVMDetector(descriptor.getDefaultPeopleDetector())

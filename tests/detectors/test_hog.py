@@ -29,8 +29,10 @@ def test_tiny_and_blank_images_hold_nobody(size):
     assert (boxes.shape, scores.shape, labels) == ((0, 4), (0,), [])
 
 
-def test_an_opencv_without_hog_says_what_to_install(monkeypatch):
+@pytest.mark.parametrize(("gui", "package"), [("NONE", "python-headless"), ("QT5", "python")])
+def test_an_opencv_without_hog_says_what_to_install(monkeypatch, gui, package):
+    monkeypatch.setattr(cv2, "getBuildInformation", lambda: f"  GUI:    {gui}\n")
     monkeypatch.delattr(cv2, "HOGDescriptor")
     hog._detector.cache_clear()
-    with pytest.raises(InputError, match="opencv-contrib-python-headless"):
+    with pytest.raises(InputError, match=f"opencv-contrib-{package}$"):
         hog.detect_people(np.zeros((200, 200, 3), np.uint8))
