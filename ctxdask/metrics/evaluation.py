@@ -8,7 +8,7 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.metrics.matching import CORRECT, IGNORED
-from ctxdask.metrics.ranking import FALSE_POSITIVE_RATES, Ranking
+from ctxdask.metrics.ranking import FALSE_POSITIVE_RATES, Ranking, exceeds_cap
 from ctxdask.metrics.settings import EvaluateSettings
 
 
@@ -52,16 +52,22 @@ def mean_of_known(values: np.ndarray) -> float:
 
 def evaluate(
     truth: Boxes, detections: Boxes, n_images: int, n_labels: int, settings: EvaluateSettings,
-    *, image_ids: np.ndarray | None = None,
+    *, image_ids: np.ndarray | None = None, capped: bool = True,
 ) -> Evaluation:  # fmt: skip
     """Score detections on `n_images` images, all of which the truth speaks for.
 
     Equal scores rank by image and then in input order. pycocotools orders images by their ids:
     give `image_ids`, a number per image, to break ties as it does.
+
+    `coco` scores the best 100 boxes of an image and label, or all without `capped`. Where that cap drops
+    any box, the extra `uncapped` is the value without it.
     """
-    values = Ranking.of(truth, detections, n_images, n_labels, settings, image_ids).scores()
+    inputs = truth, detections, n_images, n_labels, settings, image_ids
+    values = Ranking.of(*inputs, capped).scores()
     names = {"coco": ["ap50"], "fppi": [f"at_{rate:g}" for rate in FALSE_POSITIVE_RATES]}
     extras = dict(zip(names.get(settings.protocol, []), values, strict=False))
+    if capped and settings.protocol == "coco" and exceeds_cap(detections):
+        extras["uncapped"] = Ranking.of(*inputs, capped=False).scores().mean(axis=0)
     return Evaluation(settings.protocol, values.mean(axis=0), extras)
 
 

@@ -41,13 +41,14 @@ class Ranking:
     @classmethod
     def of(
         cls, truth: Boxes, detections: Boxes, n_images: int, n_labels: int, settings: EvaluateSettings,
-        image_ids: np.ndarray | None = None,
+        image_ids: np.ndarray | None = None, capped: bool = True,
     ) -> Self:  # fmt: skip
         """Match and rank. Equal scores go in order of `image_ids` or else of image, and then of input."""
         rows = _rank(detections, n_labels, image_ids)
         truth = objects(truth, settings)
         if settings.protocol == "coco":
-            outcomes = match_at(truth, detections, "coco", _COCO_OVERLAPS, _COCO_MOST_BOXES, _written_areas)
+            most = _COCO_MOST_BOXES if capped else None
+            outcomes = match_at(truth, detections, "coco", _COCO_OVERLAPS, most, _written_areas)
         else:
             outcomes = match_at(truth, detections, settings.protocol, np.array([settings.iou]))
         if settings.protocol == "localization":
@@ -98,6 +99,15 @@ class Ranking:
             for outcomes in self.hit_outcomes
         ]
         return np.concatenate(values)
+
+
+def exceeds_cap(detections: Boxes) -> bool:
+    """Whether any image has more boxes of one label than COCO scores."""
+    crowded = np.bincount(detections.image, minlength=1) > _COCO_MOST_BOXES
+    if not crowded.any():
+        return False
+    keys = np.sort(pair_keys(detections)[crowded[detections.image]])
+    return bool((keys[_COCO_MOST_BOXES:] == keys[:-_COCO_MOST_BOXES]).any())
 
 
 def _rank(detections: Boxes, n_labels: int, image_ids: np.ndarray | None) -> np.ndarray:

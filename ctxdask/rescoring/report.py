@@ -98,7 +98,8 @@ def out_of_fold_gain(
     if not len(ground.detections):
         return None
     before, after = (
-        _evaluate(rule, training, ground, s).mean for s in (ground.detections.score, _totals(ground, folds))
+        _evaluate(rule, training, ground, s, capped=False).mean
+        for s in (ground.detections.score, _totals(ground, folds))
     )
     return _number(after - before)
 
@@ -128,9 +129,11 @@ def _totals(ground: Groundwork, folds: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _evaluate(
-    rule: EvaluateSettings, training: TrainingSet, ground: Groundwork, scores: np.ndarray
+    rule: EvaluateSettings, training: TrainingSet, ground: Groundwork, scores: np.ndarray, capped: bool = True
 ) -> Evaluation:
-    return evaluate(ground.truth, ground.judged(scores), len(ground.fold), len(training.labels), rule)
+    return evaluate(
+        ground.truth, ground.judged(scores), len(ground.fold), len(training.labels), rule, capped=capped
+    )
 
 
 def _object_counts(ground: Groundwork, rule: EvaluateSettings, n_labels: int) -> np.ndarray:

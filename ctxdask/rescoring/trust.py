@@ -40,7 +40,7 @@ def gaining_labels(
     # Eleven-point AP jumps when one box moves; all-point AP measures the same thing more steadily.
     steady = rule.model_copy(update={"protocol": "voc12"}) if rule.protocol == "voc07" else rule
     before, after = (
-        evaluate(ground.truth, ground.judged(scores), len(ground.fold), n_labels, steady).labels
+        evaluate(ground.truth, ground.judged(scores), len(ground.fold), n_labels, steady, capped=False).labels
         for scores in (found.score, log_odds)
     )
     return (np.bincount(found.label, saved, n_labels) > 0) & (after > before)

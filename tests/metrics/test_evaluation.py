@@ -186,3 +186,13 @@ def test_long_rankings_with_many_ties_against_plain_numpy(n_labels):
     hit = correct[order[label[order] == 0]]
     precision = np.maximum.accumulate((hit.cumsum() / np.arange(1, len(hit) + 1))[::-1])[::-1]
     assert ranking.scores()[0, 0] == pytest.approx(precision[hit].mean(), abs=1e-12)
+
+
+def test_the_value_without_cocos_cap_stands_beside_the_capped_one():
+    box = np.array([0, 0, 5, 5]) + 10 * np.arange(300)[:, None]
+    dense, rule = Boxes.of(box), EvaluateSettings()
+    result = evaluate(dense, dense, 1, 1, rule).as_json(["cat"])
+    assert (result["mean"], result["uncapped"]) == (pytest.approx(34 / 101), 1)
+    assert evaluate(dense, dense, 1, 1, rule, capped=False).mean == 1
+    spread = Boxes.of(box, np.arange(300) % 3)
+    assert "uncapped" not in evaluate(spread, spread, 1, 3, rule).extras
