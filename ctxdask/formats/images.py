@@ -1,24 +1,48 @@
 """Finding, naming and decoding images. Sizes and pixels are those of the image after its EXIF rotation."""
 
 import io
+import re
+import struct
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import BinaryIO, Self
+from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin
 
 from ctxdask.core.errors import ImageError
+from ctxdask.formats.bit_depth import to_8_bits
 from ctxdask.formats.compact import Texts
 from ctxdask.fs import Location
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_PIXELS = 80_000_000
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
+DECODED_SUFFIXES = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".avif",
+    ".jp2", ".j2k", ".jpf", ".jpx", ".ppm", ".pgm", ".pbm", ".pnm",
+)  # fmt: skip
+# These are listed too, so that each is recorded as failed and not passed over in silence.
+SUFFIXES = (
+    *DECODED_SUFFIXES, ".heic", ".heif", ".hif", ".jxl", ".exr", ".psd", ".dcm", ".tga", ".dng", ".cr2",
+    ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2",
+)  # fmt: skip
 
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF", "JPEG2000")
+_OTHER_FORMATS = {
+    "a HEIC": re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1(?!.{0,40}avif))", re.DOTALL),
+    "a JPEG XL": re.compile(rb"\xff\x0a|....JXL ", re.DOTALL),
+    "an OpenEXR": re.compile(rb"v/1\x01"),
+    "a Photoshop": re.compile(rb"8BPS"),
+    "a DICOM": re.compile(rb".{128}DICM", re.DOTALL),
+    "a TGA": re.compile(rb"\0\0[\2\3\x0a\x0b]\0{5}"),
+    "a camera raw": re.compile(rb"II\*\0....CR|....ftypcrx|IIR[OS]|IIU\0|FUJIFILMCCD", re.DOTALL),
+}
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0")
+_OPENCV_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)  # of TIFF
+_PILLOW_COMPRESSIONS = (34925, 50000)  # LZMA and ZSTD
+_JPEG_END = b"\xff\xd9"
 _HEADER_BYTES = 2**17
 
 
@@ -81,7 +105,18 @@ def list_images(folder: str | Location) -> ImageList:
             unstamped.append(file.path)
     for path, details in zip(unstamped, folder.map(Location.size_and_stamp, unstamped), strict=True):
         add(path, *details)
-    return _in_name_order(paths, np.array(sizes, np.int64), stamps)
+    file_sizes = np.array(sizes, np.int64)
+    if originals := _converted_originals(paths):
+        rows = np.delete(np.arange(len(paths)), originals)
+        paths, file_sizes, stamps = paths.take(rows), file_sizes[rows], stamps.take(rows)
+    return _in_name_order(paths, file_sizes, stamps)
+
+
+def _converted_originals(paths: Texts) -> list[int]:
+    """Raw and HEIC files beside a copy that can be decoded, such as a.cr2 beside a.jpg."""
+    others = {n: stem(path) for n, path in enumerate(paths) if not path.lower().endswith(DECODED_SUFFIXES)}
+    copies = {stem(path) for n, path in enumerate(paths) if n not in others} if others else set()
+    return [n for n, name in others.items() if name in copies]
 
 
 def image_size(image: bytes | BinaryIO) -> tuple[int, int]:
@@ -90,55 +125,137 @@ def image_size(image: bytes | BinaryIO) -> tuple[int, int]:
     file = io.BytesIO(image) if isinstance(image, bytes) else image
     data = file.read(_HEADER_BYTES)
     try:
-        return _header(data)[0]
+        return _header(data).size
     except ImageError:
         if file.seek(0, io.SEEK_END) > MAX_FILE_BYTES:
             raise
         file.seek(0)
-        return _header(file.read())[0]
+        return _header(file.read()).size
 
 
 def decode_image(data: bytes) -> np.ndarray:
-    """Upright uint8 (height, width, 3) RGB. Alpha is dropped, and 16 bits are scaled to 8."""
+    """Upright uint8 (height, width, 3) RGB. Alpha is dropped, and deeper pixels are brought to 8 bits."""
     import cv2  # slow to import, and `evaluate` and `query` never decode
 
-    size, orientation = _header(data)
-    try:
-        bgr = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-    except cv2.error as error:
-        raise ImageError(f"the image cannot be decoded: {error.err}") from None
-    if bgr is None:
+    header = _header(data)
+    pixels = _decode_with_pillow(data, header) if header.needs_pillow else _decode_with_opencv(data, header)
+    rgb = to_8_bits(pixels)
+    if rgb.ndim == 2:
+        rgb = cv2.cvtColor(rgb, cv2.COLOR_GRAY2RGB)
+    if header.orientation >= 5:
+        rgb = cv2.transpose(rgb)
+    if (axis := {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(header.orientation)) is not None:
+        rgb = cv2.flip(rgb, axis)
+    if (size := rgb.shape[1::-1]) != header.size:
+        raise ImageError(f"the image is damaged: its header says {header.size}, but it holds {size}")
+    return rgb
+
+
+class _Header(NamedTuple):
+    format: str
+    size: tuple[int, int]  # upright
+    orientation: int = 1  # EXIF's, still to be applied to the decoded pixels
+    compression: int = 1  # a TIFF's
+    deep_tiff: bool = False
+
+    @property
+    def needs_pillow(self) -> bool:
+        return self.format == "AVIF" or self.compression not in _OPENCV_COMPRESSIONS
+
+
+def _decode_with_opencv(data: bytes, header: _Header) -> np.ndarray:
+    """Grey or RGB, at the file's own depth."""
+    import cv2
+
+    def decode(content: bytes) -> np.ndarray | None:
+        colour = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+        try:
+            return cv2.imdecode(
+                np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED if header.deep_tiff else colour
+            )
+        except cv2.error as error:
+            raise ImageError(f"the image cannot be decoded: {error.err}") from None
+
+    pixels = decode(data)
+    if pixels is None and header.format == "JPEG":
+        # Some cameras omit the end marker. No pixel is missing if what stands in its place changes none.
+        pixels, other = (decode(data + filler * 64 + _JPEG_END) for filler in (b"\x00", b"\xa5"))
+        if pixels is None or not np.array_equal(pixels, other) or (pixels[-1, -8:] == 128).all():
+            pixels = None  # libjpeg fills what it never reached with grey
+    if pixels is None:
         raise ImageError("the image is truncated or damaged")
-    if orientation >= 5:
-        bgr = cv2.transpose(bgr)
-    if (axis := {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)) is not None:
-        bgr = cv2.flip(bgr, axis)
-    if bgr.shape[1::-1] != size:
-        raise ImageError(f"the image is damaged: its header says {size}, but it holds {bgr.shape[1::-1]}")
-    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+    if pixels.dtype == np.uint8 and pixels.shape[2:] == (3,):
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+    if pixels.ndim == 2:
+        return pixels
+    return np.ascontiguousarray(pixels[..., 2::-1] if pixels.shape[2] >= 3 else pixels[..., 0])
 
 
-def _header(data: bytes) -> tuple[tuple[int, int], int]:
-    """The upright size, and the EXIF orientation that is still to be applied to the decoded pixels."""
+def _decode_with_pillow(data: bytes, header: _Header) -> np.ndarray:
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        return np.array(image if image.mode[0] in "IF" else image.convert("RGB"))
+    except (OSError, ValueError, SyntaxError, RuntimeError):
+        if header.format == "AVIF" or header.compression in _PILLOW_COMPRESSIONS:
+            raise ImageError("the image is truncated or damaged") from None
+        name = TiffImagePlugin.COMPRESSION_INFO.get(header.compression, header.compression)
+        raise ImageError(f"the TIFF's compression ({name}) cannot be decoded; save it with LZW") from None
+
+
+def _header(data: bytes) -> _Header:
     if not data:
         raise ImageError("the file is empty")
     if len(data) > MAX_FILE_BYTES:
         raise ImageError(f"the file is over the limit of {MAX_FILE_BYTES:,} bytes")
+    for kind, start in _OTHER_FORMATS.items():
+        if start.match(data):
+            raise _not_decoded(kind)
     too_large = ImageError(f"the image is over the limit of {MAX_PIXELS:,} pixels")
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        header = _tiff_header(data) if data.startswith(_TIFF_STARTS) else _pillow_header(data)
+    except ImageError:
+        raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise too_large from None
-    except (OSError, ValueError, Warning):
+    except (OSError, ValueError, SyntaxError, RuntimeError, KeyError, TypeError, struct.error, Warning):
         raise ImageError("the file is not an image, or its header is truncated or damaged") from None
-    if image.width * image.height > MAX_PIXELS:
+    if header.size[0] * header.size[1] > MAX_PIXELS:
         raise too_large
+    return header
+
+
+def _not_decoded(kind: str) -> ImageError:
+    return ImageError(f"this is {kind} file, which is not decoded; convert it to JPEG or PNG")
+
+
+def _pillow_header(data: bytes) -> _Header:
+    image = Image.open(io.BytesIO(data), formats=_FORMATS)
     orientation = _orientation(image)
-    return (image.size[::-1] if orientation >= 5 else image.size), orientation
+    size = image.size[::-1] if orientation >= 5 else image.size
+    return _Header("JPEG" if image.format == "MPO" else str(image.format), size, orientation)
+
+
+def _tiff_header(data: bytes) -> _Header:
+    """From the tags alone, since Pillow opens no TIFF of float colour. Both decoders turn a TIFF upright."""
+    tag, file = ExifTags.Base, io.BytesIO(data)
+    tags = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if data[2:3] == b"+" else 8])
+    file.seek(tags.next)
+    tags.load(file)
+    if tag.DNGVersion in tags or (tag.SubIFDs in tags and tags.get(tag.NewSubfileType) == 1):
+        raise _not_decoded("a camera raw")  # the first picture in it is only a preview
+    if (bands := tags.get(tag.SamplesPerPixel, 1)) > 4:
+        raise ImageError(f"the TIFF has {bands} bands; save one, or three, of them")
+    size = int(tags[tag.ImageWidth]), int(tags[tag.ImageLength])
+    return _Header(
+        "TIFF",
+        size[::-1] if tags.get(tag.Orientation) in range(5, 9) else size,
+        compression=tags.get(tag.Compression, 1),
+        deep_tiff=max(tags.get(tag.BitsPerSample, (1,))) > 8,
+    )
 
 
 def _orientation(image: Image.Image) -> int:
-    # Image.getexif would decode a whole PNG. A TIFF has no such block: both libraries turn it themselves.
+    # Image.getexif would decode a whole PNG.
     exif = Image.Exif()
     try:
         exif.load(image.info.get("exif", b""))

@@ -10,7 +10,7 @@ from ctxdask.core.errors import InputError
 from ctxdask.core.text import count, some
 from ctxdask.formats.coco import id_text
 from ctxdask.formats.compact import tally
-from ctxdask.formats.images import SUFFIXES, ImageList, list_images
+from ctxdask.formats.images import ImageList, list_images
 from ctxdask.formats.lookup import ImageLookup, read_list
 from ctxdask.formats.source import Source
 from ctxdask.formats.yolo import counterpart
@@ -41,7 +41,9 @@ def select(
     images = list_images(folder) if folder else _images_named(truth, detections, listed)
     if not images:
         raise InputError(
-            f"{folder}: holds no image ({', '.join(SUFFIXES)})" if folder else "no image is named"
+            f"{folder}: holds no image (JPEG, PNG, TIFF or another usual kind)"
+            if folder
+            else "no image is named"
         )
     lookup = ImageLookup(images, folder)
     true = [(source, lookup.find_all(source.images, source.place)) for source in truth]

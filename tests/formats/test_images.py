@@ -5,6 +5,7 @@ import os
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -53,7 +54,7 @@ def test_missing_and_endless_folders(files):
         list_images(str(files.root / "images"))
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_rotation_applies_to_size_and_pixels(format, orientation):
     exif = Image.Exif()
@@ -86,12 +87,88 @@ def test_16_bits_are_scaled(format):
     assert (decode_image(saved(Image.fromarray(np.full((4, 4), 100 * 257, np.uint16)), format)) == 100).all()
 
 
+RAMP = np.linspace(0, 1, 24 * 40).reshape(24, 40)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"),
+    [
+        (7430, 7670, "u2"), (0, 4095, "u2"), (0, 16383, "u2"), (0, 65535, "u2"), (-900, 400, "i2"),
+        (0, 1, "f4"), (18.5, 36.6, "f4"), (0, 255, "f4"), (1e6, 2e6, "i4"), (-1, 1, "f8"),
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_values_that_are_present_span_8_bits(low, high, dtype, channels):
+    pixels = np.dstack([low + RAMP * (high - low)] * channels).astype(dtype)
+    for suffix in (".tif", ".png") if dtype == "u2" else (".tif",):
+        data = cv2.imencode(suffix, pixels, [cv2.IMWRITE_TIFF_COMPRESSION, 1] * (suffix == ".tif"))[1]
+        assert np.abs(decode_image(data.tobytes()) - 255 * RAMP[..., None]).max() < 2
+
+
+@pytest.mark.parametrize(("marks", "dtype"), [((0, 65535), "u2"), ((np.nan, -3e38), "f4")])
+def test_dead_pixels_and_no_data_do_not_flatten_an_image(marks, dtype):
+    pixels = (29000 + 400 * RAMP).astype(dtype)
+    pixels[5:10], pixels[12, 3] = marks
+    grey = decode_image(saved(Image.fromarray(pixels), "TIFF"))[..., 0]
+    assert np.abs(grey - 255 * RAMP)[13:].max() < 2
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.avif", {"quality": 100}), ("a.jp2", {}), ("a.j2k", {}), ("a.tif", {"compression": "zstd"}),
+        ("a.tif", {"compression": "lzma"}), ("a.tif", {"big_tiff": True}),
+        ("a.mpo", {"save_all": True, "append_images": [Image.new("RGB", (40, 24))]}),
+    ],
+)  # fmt: skip
+def test_less_usual_formats(tmp_path, name, options):
+    rgb = np.dstack([255 * RAMP, 100 + 0 * RAMP, 0 * RAMP]).astype(np.uint8)
+    Image.fromarray(rgb).save(tmp_path / name, **options)
+    assert list_images(str(tmp_path)).names == ["a"]
+    assert np.abs(decode_image((tmp_path / name).read_bytes()) - rgb.astype(int)).mean() < 4
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_that_lacks_only_its_end_marker(options):
+    data = saved(Image.fromarray(NOISE), "JPEG", **options)
+    assert np.array_equal(decode_image(data[:-2]), decode_image(data))
+    for end in (-30, *([data.rindex(b"\xff\xd0")] if "restart_marker_rows" in options else [])):
+        with pytest.raises(ImageError, match="truncated"):
+            decode_image(data[:end])
+
+
+def tiff_with(tags):
+    return saved(Image.new("RGB", (4, 4)), "TIFF", tiffinfo=tags)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"), (b"\xff\x0a\xfa", "JPEG XL"),
+        (tiff_with({50706: b"\1\4\0\0"}), "camera raw"), (saved(Image.new("RGB", (4, 4)), "TGA"), "TGA"),
+        (tiff_with({}).replace(b"\x15\1\3\0\1\0\0\0\3", b"\x15\1\3\0\1\0\0\0\x08"), "8 bands"),
+        (tiff_with({}).replace(b"\3\1\3\0\1\0\0\0\1\0", b"\3\1\3\0\1\0\0\0\x47\x88"), "compression"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)  # fmt: skip
+def test_a_sound_image_that_is_not_decoded_gives_the_true_cause(data, cause):
+    with pytest.raises(ImageError, match=cause):
+        decode_image(data)
+
+
+def test_a_raw_or_heic_file_is_listed_unless_its_copy_lies_beside_it(files):
+    for name in ("b.CR2", "000005.heic", "c.HEIC"):
+        files.write(f"images/{name}", b"123")
+    listing = list_images(str(files.root / "images"))
+    assert (listing.names, listing.paths[:]) == (["000005", "b", "c"], ["000005.jpg", "b.png", "c.HEIC"])
+
+
 @pytest.mark.parametrize("size", [(1, 1), (10000, 20)])
 def test_odd_sizes(size):
     assert decode_image(saved(Image.new("RGB", size), "JPEG")).shape == (*size[::-1], 3)
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "WEBP"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "WEBP", "AVIF", "JPEG2000", "TIFF"])
 @pytest.mark.parametrize("share", [0.01, 0.8])
 def test_truncated(format, share):
     data = saved(Image.fromarray(NOISE), format)
