@@ -94,8 +94,10 @@ def _another_scale(knots: np.ndarray, score: np.ndarray) -> bool:
     span = max(high - low, abs(high), 3.0)
     if most > high + 2 * span or least < low - 5 * span:
         return True
+    if len(score) >= _A_COLLECTION and max(most, -least) * 20 <= max(high, -low):
+        return True
     if low >= 0 and high > _PERCENTAGES:  # a hard image may stay under 1%, but not also under the cut-off
-        return least < 0 or (most <= 1 and (low >= 1 or least < low / 2 or len(score) >= _A_COLLECTION))
+        return least < 0 or (most <= 1 and (low >= 1 or least < low / 2))
     if least < 0 or most > 1 or 0 < high <= _PAST_PROBABILITY:
         return False
     # Logits or margins, yet all in [0, 1]. How likely is that at a cut-off of `least`, were high scores

@@ -30,7 +30,7 @@ class Rescorer:
         self.labels: tuple[str, ...] = tuple(fitted.info["labels"])
         self.layers = self.settings.layers
         self.parts = ("detector", *self.settings.cue_names)
-        self.calibrated: bool = fitted.info["calibrated"]
+        self.calibrated: bool = fitted.info["calibrated"] and self.settings.fusion == "auto"
         self.can_rescore = "trusted" in fitted.parameters
         self.thresholds = fitted["thresholds"] if self.can_rescore else np.full(len(self.labels), np.nan)
         self._calibration, self._fusion = section_of(fitted, "detector"), section_of(fitted, "fusion")

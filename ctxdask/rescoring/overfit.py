@@ -6,6 +6,7 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.fitted import Fitted
+from ctxdask.metrics.folds import units_of
 from ctxdask.metrics.matching import CORRECT, IGNORED, objects
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.rescoring.groundwork import Groundwork
@@ -32,7 +33,7 @@ def detector_profile(ground: Groundwork, rule: EvaluateSettings) -> dict[str, An
     f1 = 2 * correct[order].cumsum() / (np.arange(1, len(score) + 1) + wanted)
     accepted = score[order[: f1.argmax() + 1]]
     levels = [float(np.median(accepted)), float(accepted[-1])]
-    habits = _habits(ground.detections, len(ground.fold), *levels)
+    habits = _habits(ground.detections, len(ground.fold), ground.units.first, *levels)
     return {"f1": float(f1.max()), "levels": levels, "habits": habits.tolist()}
 
 
@@ -43,18 +44,23 @@ def too_good_note(profile: dict[str, Any]) -> str | None:
     return f"The detector is nearly perfect on the training images (F1 {profile['f1']:.2f}). {ADVICE}"
 
 
-def seen_training_note(fitted: Fitted, apply_detections: Boxes, n_images: int) -> str | None:
+def seen_training_note(
+    fitted: Fitted, apply_detections: Boxes, n_images: int, groups: np.ndarray | None = None
+) -> str | None:
     """A warning if the detector is clearly less sure of itself on `n_images` new images than in training.
 
     Good boxes pass its best-F1 threshold, and sure ones reach the good boxes' training median. There are two
     signs, each needing three standard errors. The share of good boxes that are sure falls by 15 points, which
     does not depend on how many objects the images hold. Or its F1 was 0.85 or more and its good boxes halve.
+
+    The errors are taken over `groups`, a number for each image by its own number, or else over images.
     """
     profile = fitted.info.get("detector")
     if not profile or n_images < 10:
         return None
     trained, trained_error = np.array(profile["habits"])
-    applied, error = _habits(apply_detections, n_images, *profile["levels"])
+    unit = None if groups is None else units_of(groups).first
+    applied, error = _habits(apply_detections, n_images, unit, *profile["levels"])
     clear = trained - applied > _STANDARD_ERRORS * np.hypot(trained_error, error)
     if clear[0] and trained[0] - applied[0] >= _LEAST_DROP:
         return (
@@ -69,13 +75,18 @@ def seen_training_note(fitted: Fitted, apply_detections: Boxes, n_images: int) -
     return None
 
 
-def _habits(detections: Boxes, n_images: int, sure: float, accepted: float) -> np.ndarray:
+def _habits(
+    detections: Boxes, n_images: int, unit: np.ndarray | None, sure: float, accepted: float
+) -> np.ndarray:
     """The share of good boxes that are sure, and good boxes per image; then their standard errors."""
     good = detections[detections.score >= accepted]
-    rate, counts = len(good) / n_images, np.bincount(good.image)
-    rate_error = np.sqrt(np.maximum(counts @ counts / n_images - rate**2, 0) / n_images)
+    if unit is None:
+        unit = np.arange(detections.image.max(initial=0) + 1)
+    rate, sizes = len(good) / n_images, np.bincount(unit[np.unique(detections.image)])
+    excess = np.bincount(unit[good.image], minlength=len(sizes)) - rate * sizes
+    rate_error = np.sqrt(excess @ excess + max(n_images - sizes.sum(), 0) * rate**2) / n_images
     if len(good) < 20:
         return np.array([[0, rate], [1, rate_error]])
     is_sure = good.score >= sure
-    residuals = np.bincount(good.image, is_sure - is_sure.mean())
+    residuals = np.bincount(unit[good.image], is_sure - is_sure.mean())
     return np.array([[is_sure.mean(), rate], [np.linalg.norm(residuals) / len(good), rate_error]])

@@ -19,7 +19,7 @@ from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.rescoring.groundwork import Groundwork
 from ctxdask.rescoring.overfit import detector_profile, too_good_note
 from ctxdask.rescoring.settings import RescoreSettings
-from ctxdask.rescoring.trust import gaining_labels, learnable_labels, recalibration
+from ctxdask.rescoring.trust import fairly_chosen, gaining_labels, learnable_labels, recalibration
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,15 @@ def assess(
     alone = detector_part(settings.fusion, ground.log_odds, ground.unit_score)
     totals = _totals(ground, folds)
     trusted = learnable = learnable_labels(ground, len(labels))
-    slope, shift = 1.0, 0.0
+    slope, shift, fair = 1.0, 0.0, np.ones(len(label), bool)
     if settings.fusion == "auto":
         trusted = learnable & gaining_labels(ground, totals, rule, len(labels))
+        fair = fairly_chosen(ground, totals, rule, len(labels))
         slope, shift = recalibration(totals[trusted[label]], ground.outcome[trusted[label]])
     totals = np.where(trusted[label], slope * totals + shift, alone)
-    scores = final_scores(settings.fusion, totals)
-    thresholds = best_f1_thresholds(scores, label, ground.outcome, _object_counts(ground, rule, len(labels)))
+    wanted = _object_counts(ground, rule, len(labels))
+    thresholds = best_f1_thresholds(final_scores(settings.fusion, totals), label, ground.outcome, wanted)
+    scores = final_scores(settings.fusion, np.where(fair, totals, alone))
 
     before, after = (ground.judged(s) for s in (ground.detections.score, scores))
     size = len(ground.fold), len(labels)

@@ -128,7 +128,7 @@ def _assemble(
         "version": VERSION,
         "settings": settings.model_dump(mode="json") | {"cues": list(names)},
         "labels": list(labels),
-        "calibrated": bool(fusion) and settings.fusion in ("auto", "kde") and bool(ground.complete.all()),
+        "calibrated": bool(fusion) and settings.fusion == "auto" and bool(ground.complete.all()),
         "report": report,
         "notes": assessment.notes,
         "detector": assessment.detector,

@@ -7,7 +7,7 @@ from ctxdask.fusion.paper import MIN_EXAMPLES
 from ctxdask.metrics.evaluation import evaluate
 from ctxdask.metrics.matching import CORRECT, FALSE, IGNORED
 from ctxdask.metrics.settings import EvaluateSettings
-from ctxdask.rescoring.groundwork import Groundwork
+from ctxdask.rescoring.groundwork import FOLDS, Groundwork
 
 STANDARD_ERRORS = 1.0
 _RECALIBRATION_RIDGE = 50.0
@@ -23,27 +23,40 @@ def learnable_labels(ground: Groundwork, n_labels: int) -> np.ndarray:
 
 
 def gaining_labels(
-    ground: Groundwork, log_odds: np.ndarray, rule: EvaluateSettings, n_labels: int
+    ground: Groundwork, log_odds: np.ndarray, rule: EvaluateSettings, n_labels: int, without: int = -1
 ) -> np.ndarray:
-    """Which labels really gain from the out-of-fold `log_odds`.
+    """Which labels really gain from the out-of-fold `log_odds`, judged on all folds but `without`.
 
     Over all labels, the log loss must fall by its standard error, taken over groups of images; this shared
     evidence lets a rare label gain. Then the label's own log loss must fall, and its value under `rule` rise.
     """
     found, sign = ground.detections, 1 - 2.0 * ground.outcome
     saved = np.logaddexp(0, sign * ground.log_odds) - np.logaddexp(0, sign * log_odds)
-    saved[ground.outcome == IGNORED] = 0
+    seen = ground.fold != without
+    saved[(ground.outcome == IGNORED) | ~seen[found.image]] = 0
     unit = ground.units.first[found.image]
-    by_unit = np.bincount(unit, saved)[np.unique(unit)]
+    by_unit = np.bincount(unit, saved)[np.unique(unit[seen[found.image]])]
     if len(by_unit) < 3 or by_unit.mean() <= STANDARD_ERRORS * by_unit.std(ddof=1) / np.sqrt(len(by_unit)):
         return np.zeros(n_labels, bool)
     # Eleven-point AP jumps when one box moves; all-point AP measures the same thing more steadily.
     steady = rule.model_copy(update={"protocol": "voc12"}) if rule.protocol == "voc07" else rule
+    truth = ground.truth[seen[ground.truth.image]]
     before, after = (
-        evaluate(ground.truth, ground.judged(scores), len(ground.fold), n_labels, steady, capped=False).labels
-        for scores in (found.score, log_odds)
+        evaluate(truth, boxes[seen[boxes.image]], int(seen.sum()), n_labels, steady, capped=False).labels
+        for boxes in map(ground.judged, (found.score, log_odds))
     )
     return (np.bincount(found.label, saved, n_labels) > 0) & (after > before)
+
+
+def fairly_chosen(
+    ground: Groundwork, log_odds: np.ndarray, rule: EvaluateSettings, n_labels: int
+) -> np.ndarray:
+    """Which detections have a label that gains in the other folds.
+
+    A gain measured on the images that chose the labels would count the lucky ones.
+    """
+    gaining = np.array([gaining_labels(ground, log_odds, rule, n_labels, fold) for fold in range(FOLDS)])
+    return gaining[ground.fold[ground.detections.image], ground.detections.label]
 
 
 def recalibration(log_odds: np.ndarray, outcome: np.ndarray) -> tuple[float, float]:

@@ -1,9 +1,12 @@
+import tarfile
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import pytest
 from scipy.special import expit
 
+import ctxdask
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.rescoring.model import Rescorer
 from ctxdask.rescoring.training import VERSION
@@ -47,3 +50,26 @@ def test_only_a_newer_model_is_refused():
     assert Rescorer(replace(model, info={**model.info, "version": VERSION - 1})).can_rescore
     with pytest.raises(StoreError, match="newer release"):
         Rescorer(replace(model, info={**model.info, "version": VERSION + 1}))
+
+
+def test_margins_a_hundred_times_smaller_are_refused():
+    model = Rescorer(train(with_scores(TRAIN, lambda z: 100 * z), cues=["shape"]))
+    with pytest.raises(InputError, match="same scale"):
+        model.check_scores(COLLECTION)
+
+
+@pytest.mark.parametrize("archive", ["format-1", "format-1-deep"])
+def test_stored_models_know_their_scale(archive, tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / f"fixtures/{archive}.tar.xz") as files:
+        files.extractall(tmp_path, filter="data")
+    model = ctxdask.load_model(tmp_path / "out").rescorer
+    scores = ctxdask.table(tmp_path / "out", "rescored").detector_score.to_numpy()
+    model.check_scores(scores)
+    with pytest.raises(InputError, match="same scale"):
+        model.check_scores(100 * scores)
+
+
+def test_the_papers_densities_are_not_called_calibrated_even_if_stored_so():
+    model = train(TRAIN, cues=["shape"], fusion="kde")
+    assert not model.info["calibrated"]
+    assert not Rescorer(replace(model, info={**model.info, "calibrated": True})).calibrated
