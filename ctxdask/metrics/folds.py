@@ -69,7 +69,7 @@ def deal(first: np.ndarray, order: Sequence[int], n_folds: int) -> np.ndarray:
     fold, filled = np.zeros(len(first), int), [0] * n_folds
     for unit in ordered[np.argsort(-sizes[ordered], kind="stable")][: np.count_nonzero(sizes)]:
         fold[unit] = smallest = filled.index(min(filled))
-        filled[smallest] += sizes[unit]
+        filled[smallest] += int(sizes[unit])
     return fold[first]
 
 
