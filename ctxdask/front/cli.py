@@ -1,13 +1,14 @@
 """The command line's arguments. Each command imports only what it needs, so that it starts quickly."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
 
 import ctxdask
 from ctxdask.core.errors import CtxdaskError
-from ctxdask.core.text import printable
+from ctxdask.core.text import printable, redact
 
 
 def _positive(text: str) -> int:
@@ -62,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     query.add_argument("--top", type=_positive, metavar="N", help="only the best N of the chosen rows")
     query.add_argument("--format", choices=["table", "csv", "coco", "voc", "yolo"], default="table")
     query.add_argument("--to", metavar="DIR", help="for voc and yolo: write their files into this folder")
+    query.add_argument("--stale", action="store_true", help="also if the latest job did not make this table")
 
     show = command("show", "draw one image's maps, priors and boxes")
     show.add_argument("output", metavar="OUTPUT")
@@ -86,6 +88,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a redirected file would get the locale's code page
     try:
         from ctxdask.front import commands
 
@@ -96,7 +100,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (CtxdaskError, OSError) as error:
-        print(printable(f"ctxdask: {error}"), file=sys.stderr)
+        print(printable(redact(f"ctxdask: {error}")), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         resumable = arguments.command in ("run", "demo")

@@ -74,14 +74,14 @@ def query(arguments: Namespace) -> None:
     from ctxdask.front.results import frames, in_brief, output_at, ranked_table
 
     output = output_at(arguments.output)
-    rows = ranked_table(output, arguments.table)
+    rows = ranked_table(output, arguments.table, arguments.stale)
     batches = frames(rows, arguments.label, arguments.image, arguments.min_score, arguments.top)
     if arguments.table == "found" and arguments.format == "csv":
         batches = (batch.assign(verdict="") for batch in batches)
     if arguments.format == "table":
         batches = map(in_brief, batches)
     ids = (
-        output.store("apply").finished_mark("source_ids").notes
+        output.store("apply").finished("source_ids", stale=True)[1].notes
         if arguments.format in ("coco", "yolo")
         else {}
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ctxdask.core.boxes import Flag
 from ctxdask.core.text import count
 from ctxdask.front.job import Job
 from ctxdask.front.planning import make_plan
@@ -20,7 +21,9 @@ _BYTES_PER_DETECTION = 150
 
 def _label_counts(plan: Plan) -> Iterator[str]:
     columns = {
-        f"{name} {kind}": dict(zip(part.split.labels, np.bincount(boxes.label).tolist(), strict=False))
+        f"{name} {kind}": dict(
+            zip(part.split.labels, np.bincount(boxes.label[boxes.flag <= Flag.CROWD]).tolist(), strict=False)
+        )
         for name, part in plan.parts.items()
         for kind, boxes in (("truth", part.split.truth), ("detections", part.split.detections))
         if boxes is not None

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from ctxdask.core.errors import InputError
 from ctxdask.core.settings import Settings, validated
@@ -25,6 +25,18 @@ def _as_path(value: Any) -> Any:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(text, str) and re.search(r"[\x00-\x1f]", text):
         raise ValueError(f"{text!r} holds a control character. Write paths with / or in 'single quotes'")
+    return text
+
+
+def _as_pattern(text: str) -> str:
+    try:
+        captures = re.compile(text).groups
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+    if not captures:
+        raise ValueError(
+            f"{text!r} captures nothing. Put the group's name in parentheses, as in '^(.*)_\\d+$'"
+        )
     return text
 
 
@@ -53,6 +65,11 @@ class Data(Settings):
     """A table from the detector's label names to the truth's."""
     complete: bool = True
     """False if the images hold other objects that nobody labelled."""
+    group: Annotated[str, AfterValidator(_as_pattern)] | None = None
+    """A regular expression. Images whose names give the same first capture, such as a clip's or a camera's,
+    share a fold and a bootstrap draw, as near-duplicates always do. [apply]'s default is [train]'s."""
+    replace_detections: bool = False
+    """True lets `detections` leave most of an output's earlier images without any."""
 
 
 class Job(Settings):

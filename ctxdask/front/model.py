@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.core.errors import InputError
+from ctxdask.core.errors import CtxdaskError, InputError
 from ctxdask.core.scene import Scene
 from ctxdask.core.text import did_you_mean
+from ctxdask.core.threads import one_thread
+from ctxdask.formats.box_scale import check_box_scale
 from ctxdask.front.locations import PathLike, locate
 from ctxdask.fs import Location
 from ctxdask.localize.model import Searcher
@@ -18,13 +20,16 @@ from ctxdask.rescoring.model import Rescorer
 from ctxdask.stages.detector import Detections, as_detections
 from ctxdask.stages.imaging import Imaging
 from ctxdask.stages.models import finished_models, open_model_store
+from ctxdask.store.root import stale_error
 
 
 class Model:
     """Images are upright uint8 (H, W, 3) RGB arrays. Boxes are x0, y0, x1, y1 in pixels."""
 
-    def __init__(self, location: PathLike) -> None:
-        stored = finished_models(open_model_store(Location(locate(location))))
+    def __init__(self, location: PathLike, stale: bool = False) -> None:
+        store = open_model_store(Location(locate(location)))
+        stored = finished_models(store, stale)
+        self._stale = store.listed(stale=True).keys() - store.listed(stale).keys()
         fitted = {name: model.load() for name, model in stored.items()}
         self._rescorer = Rescorer(fitted["rescore"]) if "rescore" in fitted else None
         self._searcher = Searcher(fitted["search"]) if "search" in fitted else None
@@ -58,9 +63,15 @@ class Model:
     @property
     def rescorer(self) -> Rescorer:
         if self._rescorer is None:
-            raise InputError("This model was fitted without [rescore].")
+            raise self._lacking("rescore")
         return self._rescorer
 
+    def _lacking(self, job: str) -> CtxdaskError:
+        if job in self._stale:
+            return stale_error(f"This model's [{job}]")
+        return InputError(f"This model was fitted without [{job}].")
+
+    @one_thread()
     def scene(self, rgb: Any, job: str = "rescore") -> Scene:
         """The layers that one of the two jobs reads."""
         pixels = np.asarray(rgb)
@@ -73,6 +84,7 @@ class Model:
         """A new score for each box, in the given order. A label that the model lacks keeps its order."""
         return self.explain(rgb, boxes, scores, labels)["score"]
 
+    @one_thread()
     def explain(
         self, rgb: Any, boxes: Any, scores: Any, labels: Sequence[str] | str
     ) -> dict[str, np.ndarray]:
@@ -86,17 +98,22 @@ class Model:
         table = Boxes.of(
             given.boxes, [numbers.get(name, len(numbers)) for name in given.labels], given.scores
         )
-        score, parts = rescore_every_box(rescorer, self.scene(rgb), table)
+        scene = self.scene(rgb)
+        check_box_scale(table.box, (scene.width, scene.height), "boxes")
+        rescorer.check_scores(table.score)
+        score, parts = rescore_every_box(rescorer, scene, table)
         return {"score": score, **dict(zip(rescorer.parts, parts.T, strict=True))}
 
+    @one_thread()
     def search(self, rgb: Any, per_image: int = 3) -> Detections:
         """The image's best `per_image` boxes of each label, best first."""
         if self._searcher is None:
-            raise InputError("This model was fitted without [search].")
+            raise self._lacking("search")
         found = self._searcher.search([self.scene(rgb, "search")], per_image=per_image)[0]
         found = found[found.ranking()]
         return Detections(found.box, found.score, [self._about["search"]["labels"][n] for n in found.label])
 
+    @one_thread()
     def prior(self, rgb: Any, label: str, height: float | None = None) -> np.ndarray:
         """Where `label` fits, from 0 to 1: (6, h, w) at six scales, or (h, w) for a height in pixels."""
         rescorer = self.rescorer
@@ -105,6 +122,6 @@ class Model:
         return rescorer.prior(self.scene(rgb), self.labels.index(label), height)
 
 
-def load_model(path: PathLike) -> Model:
+def load_model(path: PathLike, *, stale: bool = False) -> Model:
     """Open a model.zarr, or the output that holds one. Nothing is unpickled or imported from it."""
-    return Model(path)
+    return Model(path, stale)

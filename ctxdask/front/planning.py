@@ -51,7 +51,7 @@ def _model_labels(job: Job, models: dict[str, StoredModel]) -> tuple[str, ...]:
     needed = needed_models(job.rescore, job.search)
     for name in needed:
         if name not in models:
-            raise InputError(f"The model {job.model} was not fitted for [{name}].")
+            raise InputError(f"The model {job.model} was not fitted for [{name}] by its latest job.")
         section, fitted_with = getattr(job, name), models[name].about["settings"]
         for key in sorted(section.model_fields_set & fitted_with.keys() - {"detector"}) if section else ():
             if section.model_dump(mode="json")[key] != fitted_with[key]:
@@ -79,13 +79,20 @@ def _part(job: Job, data: Data, split: Split, labels: tuple[str, ...]) -> Part:
     if others:
         split.with_labels(labels)  # refuses detections of which none has a trained label
     split = split.with_labels([*labels, *others])
+    part = Part(
+        split, data.complete, None, {}, data.group or (job.train or data).group, data.replace_detections
+    )
+    if data.group and not any(part.group_names(range(len(split.images)))):
+        raise InputError(
+            f"`group` {data.group!r} matches no image's name, such as {split.images.names[0]!r}."
+        )
     if name is None:
-        return Part(split, data.complete, None, {})
+        return part
     # HOG finds people, whatever the truth calls them; a function may give ids.
     rename = {"person": labels[0]} if name == "hog" and len(labels) == 1 else {}
     if isinstance(data.names, dict):
         rename |= {str(number): data.rename.get(label, label) for number, label in data.names.items()}
-    return Part(split, data.complete, Detector(name, job.locate(".")), rename | data.rename)
+    return replace(part, detector=Detector(name, job.locate(".")), rename=rename | data.rename)
 
 
 def _require_verdicts(job: Job, train: Split) -> None:

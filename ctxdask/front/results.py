@@ -1,16 +1,18 @@
 """A job's results, from Python."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ctxdask.core.errors import InputError, StoreError
-from ctxdask.core.text import did_you_mean
+from ctxdask.core.text import did_you_mean, some
 from ctxdask.formats.images import stem
 from ctxdask.front.locations import PathLike, locate
 from ctxdask.fs import Location
+from ctxdask.store.images import live_images
 from ctxdask.store.output import Output
 from ctxdask.store.ranked import RankedTable
 
@@ -22,28 +24,34 @@ def output_at(location: PathLike) -> Output:
     return Output(Location(locate(location)))
 
 
-def open(output: PathLike) -> "xarray.DataTree":
-    """The output's finished groups as a lazy tree, with the nodes "train", "apply" and "model"."""
+def open(output: PathLike, *, stale: bool = False) -> "xarray.DataTree":
+    """The output's finished groups as a lazy tree, with the nodes "train", "apply" and "model".
+
+    With `stale`, it also has the groups that the latest job did not make.
+    """
     import xarray
 
     nodes = {}
     for name, store in output_at(output).stores().items():
-        if damage := store.damage():  # xarray would read a missing chunk as zeros
+        if damage := store.damage(stale=stale):  # xarray would read a missing chunk as zeros
             raise damage[0]
         options = None if store.folder.is_local else {"use_listings_cache": False}
-        nodes[name] = xarray.open_datatree(
-            store.folder.url, engine="zarr", chunks=None, storage_options=options
-        )
+        how: dict[str, Any] = {"engine": "zarr", "chunks": None, "storage_options": options}
+        nodes[name] = tree = xarray.open_datatree(store.folder.url, **how)
+        for group in store.listed(stale).keys() - tree.children.keys():
+            tree[group] = xarray.DataTree(
+                xarray.open_dataset((store.folder / group).url, consolidated=False, **how)
+            )
     return xarray.DataTree.from_dict(nodes)
 
 
-def ranked_table(output: Output, name: str) -> RankedTable:
+def ranked_table(output: Output, name: str, stale: bool = False) -> RankedTable:
     if "apply" not in output.stores():
         raise StoreError(
             f"{output.folder} holds no {name!r}: its job had no [apply] section. Add one that names the "
             "images to work on, and run the job again; nothing is trained twice."
         )
-    return RankedTable(output.store("apply"), name)
+    return RankedTable(output.store("apply"), name, stale)
 
 
 def _as_sequence(names: str | Sequence[str]) -> Sequence[str]:
@@ -63,6 +71,10 @@ def frames(
         raise InputError(f"top must not be negative, and is {top}.")
     # An image is asked for by its name or its file's. One without boxes is not in the table.
     found = [_places(rows, name) or _places(rows, stem(name)) or [-1] for name in images]
+    for name in (name for name, places in zip(images, found, strict=True) if places == [-1]):
+        if {name, stem(name)}.isdisjoint(row.name for row in live_images(rows.store)):
+            examples = some([row.name for row in islice(live_images(rows.store), 3)])
+            raise InputError(f"There is no image {name!r} under [apply]. Its names are such as {examples}.")
     batches = rows.rows([rows.labels.index(name) for name in labels], [p[0] for p in found], min_score, top)
     return (pd.DataFrame(columns) for columns in batches)
 
@@ -87,8 +99,8 @@ def in_brief(rows: pd.DataFrame) -> pd.DataFrame:
 
 def table(
     output: PathLike, name: str, *, label: str | Sequence[str] = (), image: str | Sequence[str] = (),
-    min_score: float | None = None, top: int | None = None,
+    min_score: float | None = None, top: int | None = None, stale: bool = False,
 ) -> pd.DataFrame:  # fmt: skip
     """The rows of "rescored" or "found" that `ctxdask query` would print, best first."""
-    rows = ranked_table(output_at(output), name)
+    rows = ranked_table(output_at(output), name, stale)
     return pd.concat(frames(rows, label, image, min_score, top), ignore_index=True)

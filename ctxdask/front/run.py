@@ -11,6 +11,7 @@ from ctxdask.front.job import Job
 from ctxdask.front.locations import PathLike
 from ctxdask.front.planning import make_plan, worker_needs
 from ctxdask.front.report.page import update_report
+from ctxdask.fs import Location
 from ctxdask.stages import cluster, sandbox
 from ctxdask.stages.needs import check_workers
 from ctxdask.stages.pipeline import run_stages
@@ -58,7 +59,8 @@ def execute(
                     runner.note(f"[{name}] {note}")
             metrics = run_stages(runner, plan)
             plan.output.folder.write_json(METRICS, metrics)
-            update_report(runner, metrics)
+            folders = {name: Location(str(part.split.folder)) for name, part in plan.parts.items()}
+            update_report(runner, folders, metrics)
             runner.journal["finished"] = True
             runner.save_journal()
         except OSError as error:

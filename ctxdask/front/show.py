@@ -86,7 +86,7 @@ def draw_image(output: Output, image: str, label: str | None = None) -> Image.Im
     tables = {
         t: pd.concat(frames(ranked_table(output, t), image=name))
         for t in ("rescored", "found")
-        if t in listed
+        if t in listed and part == "apply"
     }
     if part == "train" and can_rescore_training(output.store(part), model):
         tables["rescored"] = source.rescored(name, model)

@@ -1,20 +1,8 @@
 """What state an output is in."""
 
-from collections.abc import Iterator
-
 from ctxdask.core.text import printable
+from ctxdask.store.images import failed_images
 from ctxdask.store.output import Output
-from ctxdask.store.root import Store
-
-
-def failed_images(store: Store) -> Iterator[tuple[str, str]]:
-    """The name of each live image that failed, and the cause."""
-    for block, mark in sorted(store.group("decoded").marks().items()):
-        if mark.notes["errors"]:
-            rows = store.group("images").read(block, ("name", "live"))
-            for slot, error in mark.notes["errors"].items():
-                if rows["live"][int(slot)]:
-                    yield rows["name"][int(slot)], error
 
 
 def print_status(output: Output, verify: bool) -> bool:
@@ -30,14 +18,14 @@ def print_status(output: Output, verify: bool) -> bool:
         )
     damage = [error for store in stores.values() for error in store.damage(verify)]
     for name, store in stores.items():
-        listed = store.listed()
+        listed = store.listed(stale=True)
         running = [
             path.partition("/")[2] for path in journal.get("running", ()) if path.startswith(f"{name}.zarr/")
         ]
         for group in dict.fromkeys([*listed, *running]):
-            if any(error.group == store.group(group) for error in damage):
+            if any((error.group.store, error.group.name) == (store.folder, group) for error in damage):
                 state = "damaged"
-            elif group in listed:
+            elif group in listed and group not in running:
                 state = "done" if f"{name}.zarr/{group}" in journal.get("done", ()) else "stale"
             else:
                 state = "running" if holder else "unfinished"

@@ -11,18 +11,19 @@ import numpy as np
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.errors import InputError
 from ctxdask.core.fitted import Step
-from ctxdask.core.text import some
+from ctxdask.core.text import count, some
 from ctxdask.rescoring.overfit import seen_training_note
 from ctxdask.stages.evaluate import evaluation_stage, figures
-from ctxdask.stages.gather import gather
+from ctxdask.stages.gather import gather, image_groups
 from ctxdask.stages.inventory import Collection
-from ctxdask.stages.models import StoredModel
+from ctxdask.stages.models import TRAINING_DIGESTS, StoredModel
 from ctxdask.stages.pack import pack_stage
 from ctxdask.stages.plan import Plan
 from ctxdask.stages.rescore import load_rescorer, rescore_blocks
 from ctxdask.stages.runner import Runner, WholeStage
 from ctxdask.stages.search import detect_by_search, load_searcher, search_blocks
-from ctxdask.store.group import fingerprint
+from ctxdask.store.group import Group, fingerprint
+from ctxdask.store.root import Store
 
 _BLOCKS_COMPARED = 64
 
@@ -36,8 +37,8 @@ def untrained_labels(runner: Runner, plan: Plan, collection: Collection) -> list
             dict(zip(part.split.labels, np.bincount(part.split.detections.label).tolist(), strict=False))
         )
     for mark in collection.marks["detections"].values():
-        for label, count in mark.notes.get("labels", {}).items():
-            counts[part.rename.get(label, label)] += count
+        for label, boxes in mark.notes.get("labels", {}).items():
+            counts[part.rename.get(label, label)] += boxes
     others = sorted((+counts).keys() - set(plan.labels))
     if others and len(others) == len(+counts):
         raise InputError(
@@ -64,19 +65,19 @@ class Applying:
         """Make the result tables, and add their figures to `metrics`."""
         plan, apply = self.plan, self.collections["apply"]
         if apply.part.detector and apply.part.detector.is_search:
-            detect_by_search(self.runner, apply, [self.models["search"]], plan.search_settings, plan.seed)
+            detect_by_search(self.runner, apply, [self.models["search"]], plan.search_settings)
         evaluated = apply.part.split.truth is not None and apply.part.complete
-        packs: list[WholeStage] = []
+        packs: dict[str, WholeStage] = {}
         evaluations: dict[str, WholeStage] = {}
 
         def finish(
             job: str, source: str, target: str, labels: Sequence[str], calibrated: bool, **how: Any
         ) -> None:
             attributes = {"model": self.models[job].identity, "calibrated": calibrated}
-            packs.append(pack_stage(apply, source, target, labels, attributes, **how))
+            packs[job] = pack_stage(apply, source, target, labels, attributes, **how)
             if evaluated:
-                train, group = self.collections.get("train"), f"{target}_metrics"
-                evaluations[job] = evaluation_stage(plan, apply, train, source, group, labels, calibrated)
+                seen, group = self._training_digests(job), f"{target}_metrics"
+                evaluations[job] = evaluation_stage(plan, apply, seen, source, group, labels, calibrated)
 
         if plan.rescore is not None and "detections" in apply.marks:
             labels = [*plan.labels, *untrained_labels(self.runner, plan, apply)]
@@ -92,15 +93,34 @@ class Applying:
             )
             metrics["search"]["work"] = counts
             finish("search", "candidates", "found", plan.labels, load_searcher(model).calibrated, top=top)
-        marks = self.runner.run_whole("packing and evaluating", [*evaluations.values(), *packs])
-        for job, mark in zip(evaluations, marks, strict=False):
+        done = self.runner.run_whole("packing and evaluating", [*packs.values(), *evaluations.values()])
+        for job, (_, mark) in zip(packs, done, strict=False):
+            metrics[job]["rows"] = mark.shape("score")[0]
+        for job, (_, mark) in zip(evaluations, done[len(packs) :], strict=True):
             metrics[job] |= figures(mark)
-            if mark.notes["left_out"]:
+            if left_out := mark.notes["left_out"]:
                 self.runner.note(
-                    f"The metrics leave out {mark.notes['left_out']} images that are also in [train]."
+                    f"The metrics leave out {count(left_out, 'image')} that the model was trained on."
                 )
-        metrics["tables"] = [pack.group for pack in packs]
+            if mark.notes.get("note"):
+                self.runner.note(f"[apply] {mark.notes['note']}")
+        metrics["tables"] = [pack.group for pack in packs.values()]
         self._store_source_ids()
+
+    def _training_digests(self, job: str) -> np.ndarray:
+        """The hashes of the images that have truth under [train], or that a given model was fitted on."""
+        if train := self.collections.get("train"):
+            return np.sort(train.digests(np.flatnonzero(train.part.split.covered)))
+        fitted = self.models[job].load()
+        if TRAINING_DIGESTS in fitted.parameters:
+            return fitted[TRAINING_DIGESTS]
+        # A model of format 1 does not hold them, but the output that it lies in does.
+        assert self.plan.model is not None
+        decoded = Store(self.plan.model.folder.parent / "train.zarr").group("decoded")
+        digests = [decoded.read(block, ["digest"], mark)["digest"] for block, mark in decoded.marks().items()]
+        if not digests:
+            self.runner.note("The model does not list its training images, so the metrics may include them.")
+        return np.unique(np.concatenate([np.empty(0, np.int64), *digests]))
 
     def _compare_with_training_detections(self) -> None:
         apply = self.collections["apply"]
@@ -108,7 +128,8 @@ class Applying:
         blocks = blocks[:: -(-len(blocks) // _BLOCKS_COMPARED)]
         detections = gather(blocks, "detections", self.plan.labels, apply.part.rename)
         images = sum(len(block.live) for block in blocks)
-        if note := seen_training_note(self.models["rescore"].load(), detections, images):
+        groups = image_groups(blocks, len(apply.part.split.images), None)
+        if note := seen_training_note(self.models["rescore"].load(), detections, images, groups):
             self.runner.note(note)
 
     def _judged(self) -> Boxes:
@@ -128,5 +149,8 @@ class Applying:
         """Kept in a done mark and not in the root, which every reader parses."""
         apply = self.collections["apply"]
         ids = apply.part.split.source_ids
-        write = Step("ids", partial(apply.store.group("source_ids").write, None, fingerprint(ids), [], ids))
-        self.runner.run_here(WholeStage(apply.store, "source_ids", fingerprint(ids), lambda: [write]))
+
+        def graph(group: Group) -> list[Step]:
+            return [Step("ids", partial(group.write, None, fingerprint(ids), [], ids))]
+
+        self.runner.run_here(WholeStage(apply.store, "source_ids", fingerprint(ids), graph))

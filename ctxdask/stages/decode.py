@@ -10,11 +10,13 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import ImageError, InputError
+from ctxdask.formats.box_scale import check_box_scale
 from ctxdask.fs import Location
+from ctxdask.maps.duplicates import signature_of_colour
 from ctxdask.stages.block import ImageBlock
 from ctxdask.stages.detector import Detections
-from ctxdask.stages.image_files import ImageFile, image_files, process_files
-from ctxdask.stages.imaging import Seen
+from ctxdask.stages.image_files import ImageFile, process_files
+from ctxdask.stages.imaging import SIGNATURE, Seen
 from ctxdask.stages.inventory import Collection
 from ctxdask.stages.lending import Lender, Loan
 from ctxdask.stages.recipe import Recipe
@@ -22,7 +24,7 @@ from ctxdask.stages.runner import BlockStage, Runner
 from ctxdask.stages.sandbox import Sandbox
 from ctxdask.store import schema
 from ctxdask.store.group import Mark
-from ctxdask.store.tables import box_columns, layer_columns
+from ctxdask.store.tables import LayerFormat, box_columns, layer_columns, stored_layer
 
 _FEWEST_FAILURES_TO_STOP = 10
 _BLOCKS_BEFORE_STOPPING = 4
@@ -59,25 +61,35 @@ def _decode_block(
         number = {label: index for index, label in enumerate(counts)}
         tables = [Boxes.of(d.boxes, [number[label] for label in d.labels], d.scores) for d in found]
         boxes = Boxes.join(tables, number_images=True)
-        marks["detections"] = write("detections", box_columns(boxes, list(counts), len(seen)), labels=counts)
+        size = np.column_stack([sizes["width"], sizes["height"]])[boxes.image]
+        check_box_scale(boxes.box, size, "The detector's boxes", boxes.image, smaller=False)
+        notes = {"labels": counts, "revision": recipe.detector_revision}
+        marks["detections"] = write("detections", box_columns(boxes, list(counts), len(seen)), **notes)
     return marks
+
+
+def _sign_block(block: ImageBlock, key: str, form: LayerFormat) -> dict[str, Mark]:
+    """Format 1 stored no signatures, but its colour maps give them without an image."""
+    maps = map(partial(stored_layer, block.read("colour")), range(len(block.names)))
+    columns = layer_columns(form, [signature_of_colour(each) if each.size else None for each in maps])
+    return {SIGNATURE: block.store.group(SIGNATURE).write(block.number, key, columns)}
 
 
 def decode_images(
     runner: Runner, collection: Collection, recipe: Recipe, sandbox: Sandbox, other: Collection | None
 ) -> None:
     """Store what `recipe` makes of each image, and note on each block which images failed."""
-    folder = Location(str(collection.part.split.folder))
+    folder = collection.folder
     lender = Lender(collection, other, recipe)
     observed: list[ImageBlock] = []
     tally: Counter[str] = Counter()
 
     def task(number: int, stale: Sequence[str]) -> Any:
         block = collection.blocks[number]
+        if stale == [SIGNATURE] and "colour" in recipe.formats:
+            return partial(_sign_block, block, recipe.key(SIGNATURE, block), recipe.formats[SIGNATURE])
         groups = list(recipe.versions) if "decoded" in stale else ["decoded", *stale]
-        files = dict(
-            zip(block.live, image_files(collection, block.positions[block.live].tolist()), strict=True)
-        )
+        files = dict(zip(block.live, collection.files(block.positions[block.live].tolist()), strict=True))
         keys = {group: recipe.key(group, block) for group in groups}
         return partial(
             _decode_block, block, keys, recipe, sandbox, folder, files, lender.loans(block, groups)

@@ -3,7 +3,7 @@
 import hashlib
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -45,6 +45,12 @@ def as_detections(boxes: Any, scores: Any, labels: Any) -> Detections:
     return Detections(corners, values, [str(name) for name in names])
 
 
+def stored_detections(columns: Mapping[str, np.ndarray], slot: int) -> Detections:
+    """One image's rows of a block of `detections`."""
+    rows = slice(columns["offset"][slot], columns["offset"][slot] + columns["count"][slot])
+    return Detections(columns["box"][rows], columns["score"][rows], columns["label"][rows].tolist())
+
+
 @dataclass(frozen=True)
 class Detector:
     name: str  # "hog", "search" or "package.module:function"
@@ -70,13 +76,13 @@ class Detector:
         return function
 
     def source_digest(self) -> str:
-        """A hash of the module's file, so that an edit redoes its detections. Nothing is imported."""
-        folders, origin = [self.folder, *sys.path], None
-        for name in self.name.partition(":")[0].split("."):
-            spec = PathFinder.find_spec(name, folders)
-            folders, origin = (
-                (list(spec.submodule_search_locations or ()), spec.origin) if spec else ([], None)
-            )
-        return (
-            hashlib.sha256(Path(origin).read_bytes()).hexdigest() if origin and Path(origin).is_file() else ""
-        )
+        """A hash of the user's module, or of its whole package. Nothing is imported."""
+        top = self.name.partition(":")[0].partition(".")[0]
+        spec = None if self.name == "hog" else PathFinder.find_spec(top, [self.folder, *sys.path])
+        if spec is None:
+            return ""
+        files = [
+            path for folder in spec.submodule_search_locations or () for path in Path(folder).rglob("*.py")
+        ]
+        sources = filter(Path.is_file, sorted(files) or [Path(spec.origin or "")])
+        return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()

@@ -11,21 +11,18 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Step
 from ctxdask.metrics.calibration import calibration
 from ctxdask.metrics.evaluation import curves, evaluate
+from ctxdask.metrics.folds import units_of
 from ctxdask.metrics.intervals import gain_interval
 from ctxdask.metrics.matching import match
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.stages.block import ImageBlock
-from ctxdask.stages.gather import gather, gather_column, take_in_place
+from ctxdask.stages.gather import gather, gather_column, image_groups, take_in_place
 from ctxdask.stages.inventory import Collection
 from ctxdask.stages.plan import Plan
 from ctxdask.stages.runner import WholeStage
 from ctxdask.store.group import Group, Mark, fingerprint
 
-_VERSION = 1
-
-
-def _digests(block: ImageBlock) -> np.ndarray:
-    return block.read("decoded", ["digest"])["digest"]
+_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,8 @@ class _Scoring:
     blocks: Sequence[ImageBlock]
     covered: np.ndarray  # by place in the job
     image_ids: np.ndarray | None  # COCO's, which break ties
-    trained_on: Sequence[tuple[ImageBlock, np.ndarray]]  # each block's slots that had truth
+    trained_on: np.ndarray  # the hashes of the training images' bytes
+    named_groups: Sequence[str] | None  # by place in the job
     labels: Sequence[str]
     rule: EvaluateSettings
     seed: int
@@ -41,12 +39,9 @@ class _Scoring:
     def _unseen(self) -> np.ndarray:
         """Whether each image's bytes differ from those of every training image."""
         digests = np.zeros(len(self.covered), np.int64)
-        if not self.trained_on:
-            return digests == 0
         for block in self.blocks:
-            digests[block.positions[block.live]] = _digests(block)[block.live]
-        known = np.concatenate([_digests(block)[slots] for block, slots in self.trained_on])
-        return ~np.isin(digests, known[known != 0])  # an unreadable file has no digest
+            digests[block.positions[block.live]] = block.read("decoded", ["digest"])["digest"][block.live]
+        return ~np.isin(digests, self.trained_on) | (digests == 0)  # an unreadable file has no digest
 
     def write(self, target: Group, key: str, source: str, calibrated: bool) -> Mark:
         scored = self.covered & self._unseen()
@@ -79,7 +74,11 @@ class _Scoring:
             }
         if report["after"]["mean"] is None:
             return report
-        interval = gain_interval(truth, sides.get("before"), sides["after"], *size, self.rule, self.seed)
+        groups = image_groups(self.blocks, len(scored), self.named_groups)
+        report["note"] = units_of(groups[scored]).note
+        interval = gain_interval(
+            truth, sides.get("before"), sides["after"], *size, self.rule, self.seed, groups=groups
+        )
         ends = zip(self.labels, interval.labels, strict=True)
         report["interval"] = {
             "mean": list(interval.mean),
@@ -98,28 +97,24 @@ def figures(mark: Mark) -> dict[str, Any]:
     return {key: value for key, value in mark.notes.items() if key != "curves"}
 
 
-def _labelled_slots(train: Collection) -> list[tuple[ImageBlock, np.ndarray]]:
-    covered = train.part.split.covered
-    return [(b, np.flatnonzero(covered[b.positions] & (b.positions >= 0))) for b in train.blocks.values()]
-
-
 def evaluation_stage(
     plan: Plan,
     apply: Collection,
-    train: Collection | None,
+    trained_on: np.ndarray,
     source: str,
     target: str,
     labels: Sequence[str],
     calibrated: bool,
 ) -> WholeStage:
     """The metrics of `source`'s boxes, as the notes of the group `target`, without training images."""
-    trained_on = _labelled_slots(train) if train else []
+    named = apply.part.group_names(range(len(apply.part.split.images))) if apply.part.group else None
     covered = apply.part.split.covered & ~apply.part.split.partial
     scoring = _Scoring(
         list(apply.blocks.values()),
         covered,
         apply.part.split.image_order,
         trained_on,
+        named,
         labels,
         plan.rule,
         plan.seed,
@@ -129,9 +124,13 @@ def evaluation_stage(
         apply.fingerprint([source, "truth"]),
         covered,
         scoring.image_ids,
-        [(block.identity, slots) for block, slots in trained_on],
+        trained_on,
+        named,
         plan.rule.model_dump(mode="json"),
         plan.seed,
     )
-    write = partial(scoring.write, apply.store.group(target), key, source, calibrated)
-    return WholeStage(apply.store, target, key, lambda: [Step("evaluate", write)], figures)
+
+    def graph(group: Group) -> list[Step]:
+        return [Step("evaluate", partial(scoring.write, group, key, source, calibrated))]
+
+    return WholeStage(apply.store, target, key, graph, figures)

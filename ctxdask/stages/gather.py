@@ -6,7 +6,10 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.formats.compact import join_stream
+from ctxdask.maps.duplicates import SIGNATURE_SHAPE, duplicate_groups
 from ctxdask.stages.block import ImageBlock
+from ctxdask.stages.imaging import SIGNATURE
+from ctxdask.store.tables import stored_layer
 
 
 def gather(
@@ -28,6 +31,16 @@ def gather_column(blocks: Sequence[ImageBlock], group: str, name: str, rows: np.
         own, start = targets[start : start + len(values)], start + len(values)
         column[own[own >= 0]] = values[own >= 0]
     return column
+
+
+def image_groups(blocks: Sequence[ImageBlock], n_images: int, named: Sequence[str] | None) -> np.ndarray:
+    """By place in the job, a number that near-duplicates, and the images of one named group, share."""
+    signatures = np.zeros((n_images, *SIGNATURE_SHAPE), np.uint8)
+    for block in blocks:
+        columns = block.read(SIGNATURE)
+        for slot in block.usable:
+            signatures[block.positions[slot]] = stored_layer(columns, slot)
+    return duplicate_groups(signatures, named)
 
 
 def take_in_place(boxes: Boxes, rows: np.ndarray) -> Boxes:

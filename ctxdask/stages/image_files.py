@@ -1,13 +1,12 @@
 """Reading image files on a worker, and handing them to its sandbox."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ctxdask.core.errors import ImageError
-from ctxdask.formats.images import MAX_FILE_BYTES
-from ctxdask.fs import Location
-from ctxdask.stages.inventory import Collection
+from ctxdask.formats.images import MAX_FILE_BYTES, ImageList
+from ctxdask.fs import Location, UnreadableError
 from ctxdask.stages.sandbox import Sandbox, Work
 
 _FILES_AT_ONCE = 16
@@ -19,14 +18,14 @@ class ImageFile(NamedTuple):
     size: int
 
 
-def image_files(collection: Collection, places: Sequence[int]) -> list[ImageFile]:
-    images = collection.part.split.images
+def image_files(images: ImageList, places: Iterable[int]) -> list[ImageFile]:
     return [ImageFile(images.names[place], images.paths[place], int(images.sizes[place])) for place in places]
 
 
 def read_files(folder: Location, files: Sequence[ImageFile]) -> Iterator[bytes | ImageError]:
     """A file's own fault fails its image. Any other error is the storage's, and fails the task."""
-    own_faults = (FileNotFoundError, PermissionError) if folder.is_local else FileNotFoundError
+    # Expired credentials are a PermissionError too, but then the folder cannot be seen either.
+    own_faults = FileNotFoundError, PermissionError, UnreadableError
     contents = iter(folder.try_read([file.path for file in files if file.size <= MAX_FILE_BYTES]))
     for file in files:
         if file.size > MAX_FILE_BYTES:
@@ -56,9 +55,18 @@ def process_files(
                 for first in range(0, len(readable), session.batch)
                 for outcome in session.process(readable[first : first + session.batch])
             )
-            results += [(_digest(c), next(outcomes)) if isinstance(c, bytes) else (0, c) for c in contents]
+            results += [(digest_of(c), next(outcomes)) if isinstance(c, bytes) else (0, c) for c in contents]
     return results
 
 
-def _digest(content: bytes) -> int:
+def digests_of(folder: Location, files: Sequence[ImageFile]) -> list[int]:
+    """The hash of each file's bytes; 0 for one that cannot be read."""
+    return [
+        digest_of(content) if isinstance(content, bytes) else 0
+        for start in range(0, len(files), _FILES_AT_ONCE)
+        for content in read_files(folder, files[start : start + _FILES_AT_ONCE])
+    ]
+
+
+def digest_of(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)

@@ -12,8 +12,11 @@ from ctxdask.core.fitted import Fitted
 from ctxdask.core.seeds import generator
 from ctxdask.features.index import Indexer, IndexSpec, sample_descriptors
 from ctxdask.formats.images import decode_image
+from ctxdask.maps.duplicates import image_signature, signature_of_colour
 from ctxdask.maps.layers import compute_maps
 from ctxdask.stages.detector import Detections, Detector, as_detections
+
+SIGNATURE = "signature"
 
 
 class Seen(NamedTuple):
@@ -32,6 +35,7 @@ class Imaging:
     maps: tuple[str, ...] = ()
     vocabularies: tuple[Fitted, ...] = ()
     detector: Detector | None = None
+    signature: bool = False
 
     @cached_property
     def _indexers(self) -> list[Indexer]:
@@ -48,6 +52,9 @@ class Imaging:
 
     def see(self, rgbs: Sequence[np.ndarray]) -> list[Seen]:
         layers = [compute_maps(rgb, self.maps) if self.maps else {} for rgb in rgbs]
+        for merged, rgb in zip(layers, rgbs, strict=True) if self.signature else ():
+            colour = merged.get("colour")
+            merged[SIGNATURE] = image_signature(rgb) if colour is None else signature_of_colour(colour)
         for indexer in self._indexers:
             for merged, grids in zip(layers, indexer.index(rgbs), strict=True):
                 merged.update(grids)

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,8 +11,11 @@ from typing import Any
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
+from ctxdask.core.errors import InputError
 from ctxdask.formats.images import ImageList
+from ctxdask.fs import Location
 from ctxdask.stages.block import ImageBlock
+from ctxdask.stages.image_files import ImageFile, digests_of, image_files
 from ctxdask.stages.plan import Part, Plan
 from ctxdask.stages.runner import BlockStage, Marks, Runner
 from ctxdask.store import schema
@@ -35,6 +39,7 @@ class Collection:
     store: Store
     part: Part
     blocks: dict[int, ImageBlock]  # those with a live image
+    earlier: dict[int, int]  # the rows of each block that an earlier run stored
     marks: dict[str, Marks] = field(default_factory=dict)  # of the groups that this run has made or checked
 
     @property
@@ -47,8 +52,27 @@ class Collection:
     def fingerprint(self, groups: Sequence[str]) -> str:
         """Covers all that a task could read from `groups`."""
         return fingerprint(
-            [fingerprint(b.state, self.keys(groups, n)) for n, b in sorted(self.blocks.items())]
+            [fingerprint(n, b.state, self.keys(groups, n)) for n, b in sorted(self.blocks.items())]
         )
+
+    @property
+    def folder(self) -> Location:
+        return Location(str(self.part.split.folder))
+
+    def files(self, places: Iterable[int]) -> list[ImageFile]:
+        return image_files(self.part.split.images, places)
+
+    def digests(self, places: np.ndarray) -> np.ndarray:
+        """A hash of the bytes of the images at these places; 0 where a dry run has not decoded them."""
+        digests = np.zeros(len(self.part.split.images), np.int64)
+        wanted = np.zeros(len(digests) + 1, bool)  # the last stands for -1
+        wanted[places] = True
+        for number, block in self.blocks.items():
+            mark = self.marks["decoded"][number]
+            if mark.variables and wanted[block.positions].any():
+                stored = self.store.group("decoded").read(number, ["digest"], mark)["digest"]
+                digests[block.positions[block.live]] = stored[block.live]
+        return digests[places]
 
     def places_of(self, other: "Collection") -> dict[int, int]:
         """For each of our images that is the very same file as one of `other`'s, its place there."""
@@ -73,13 +97,17 @@ def _file_rows(images: ImageList, places: Sequence[int]) -> Rows:
 
 
 def _place_stored_blocks(
-    runner: Runner, store: Store, images: ImageList
+    runner: Runner, store: Store, images: ImageList, moved_to: Location | None
 ) -> dict[int, tuple[Rows | None, np.ndarray]]:
-    """Each stored block's places in the job, and its rows if the job's listing no longer has them all."""
+    """Each stored block's places in the job, and its rows if the job's listing no longer has them all.
+
+    In another folder than before, names, sizes and times prove nothing, so the files' bytes are compared.
+    """
     unplaced = {name: place for place, name in enumerate(images.names)}
     decoded = store.group("decoded").marks()
-    placed = {}
-    for number, mark in sorted(runner.sound_marks(store, "images").items()):
+    placed: dict[int, tuple[Rows | None, np.ndarray]] = {}
+    comparisons = {}
+    for number, mark in sorted(runner.sound_marks(store.group("images")).items()):
         assert number is not None
         rows = {
             name: values.tolist() for name, values in store.group("images").read(number, mark=mark).items()
@@ -94,7 +122,21 @@ def _place_stored_blocks(
             if file == [images.paths[place], images.sizes[place], images.stamps[place]]:
                 positions[slot] = unplaced.pop(name)
         placed[number] = (rows if (positions < 0).any() else None), positions
+        if moved_to and current and (slots := np.flatnonzero(positions >= 0)).size:
+            files = image_files(images, positions[slots].tolist())
+            comparisons[number] = partial(_changed_slots, store, number, slots, moved_to, files)
+    for number, slots in runner.run_tasks("comparing moved images", comparisons).items():
+        if len(slots):
+            kept, positions = placed[number]
+            placed[number] = kept or _file_rows(images, positions.tolist()), positions
+            positions[slots] = -1
     return placed
+
+
+def _changed_slots(
+    store: Store, block: int, slots: np.ndarray, folder: Location, files: Sequence[ImageFile]
+) -> np.ndarray:
+    return slots[store.group("decoded").read(block, ["digest"])["digest"][slots] != digests_of(folder, files)]
 
 
 def _identity(rows: Rows) -> str:
@@ -111,7 +153,14 @@ def take_inventory(runner: Runner, plan: Plan, name: str) -> Collection:
     store, part = plan.output.store(name), plan.parts[name]
     images = part.split.images
     runner.create(store)
-    placed = _place_stored_blocks(runner, store, images)
+    folder, before = Location(str(part.split.folder)), store.attributes("images")
+    where = {
+        "folder": str(folder),
+        "resolved": os.path.realpath(folder.url) if folder.is_local else str(folder),
+    }
+    moved = before.get("resolved", before.get("folder")) != where["resolved"]
+    placed = _place_stored_blocks(runner, store, images, folder if moved else None)
+    earlier = {number: len(positions) for number, (_, positions) in placed.items()}
     new = np.setdiff1d(np.arange(len(images.names)), np.concatenate([[-1], *(p for _, p in placed.values())]))
     size = plan.block_size or min(BLOCK_IMAGES, max(_SMALLEST_BLOCK, math.ceil(len(new) / _FEWEST_BLOCKS)))
     free = (number for number in itertools.count() if number not in placed)  # an interruption leaves gaps
@@ -135,13 +184,13 @@ def take_inventory(runner: Runner, plan: Plan, name: str) -> Collection:
         BlockStage(
             f"{name} images",
             store,
-            {"images": {"folder": part.split.folder}},
+            {"images": where},
             {number: len(block.names) for number, block in blocks.items()},
             key,
             lambda number, _: partial(_write_images, blocks[number], key("images", number), rows_of(number)),
         )
     )
-    collection = Collection(name, store, part, {n: block for n, block in blocks.items() if block.live})
+    collection = Collection(name, store, part, {n: b for n, b in blocks.items() if b.live}, earlier)
     _store_boxes(runner, collection)
     return collection
 
@@ -154,6 +203,28 @@ def _write_boxes(
         group: block.store.group(group).write(block.number, key, box_columns(boxes, labels, len(block.names)))
         for group, (key, boxes) in tables.items()
     }
+
+
+def _refuse_to_drop_detections(
+    runner: Runner, collection: Collection, keyed: Callable[[int], tuple[str, Boxes]]
+) -> None:
+    """A file with only the newest images' detections would erase the rows of all earlier ones."""
+    had = lost = 0
+    for number, mark in runner.sound_marks(collection.store.group("detections")).items():
+        if number is not None and number in collection.blocks:
+            key, boxes = keyed(number)
+            stored = boxes
+            if mark.key != key:
+                stored = collection.blocks[number].boxes("detections", collection.part.split.labels)
+            had += len(np.unique(stored.image))
+            lost += len(np.setdiff1d(stored.image, boxes.image))
+    if 2 * lost > had:
+        raise InputError(
+            f"{lost:,} of the {had:,} earlier [{collection.name}] images with detections would lose them "
+            'all, so nothing was dropped. To add to them, list every file: detections = ["old.csv", '
+            '"new.csv"]. To work on the new images alone, give another `output`. '
+            f"To drop the earlier rows, run with --set {collection.name}.replace_detections=true."
+        )
 
 
 def _store_boxes(runner: Runner, collection: Collection) -> None:
@@ -169,6 +240,8 @@ def _store_boxes(runner: Runner, collection: Collection) -> None:
             block.identity, [split.labels[n] for n in used], vars(boxes) | {"label": label}
         ), boxes
 
+    if "detections" in tables and not collection.part.replace_detections:
+        _refuse_to_drop_detections(runner, collection, lambda number: keyed("detections", number))
     collection.marks |= runner.run_blocks(
         BlockStage(
             f"{collection.name} boxes",

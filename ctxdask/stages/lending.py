@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ctxdask.stages.block import ImageBlock
-from ctxdask.stages.detector import Detections
+from ctxdask.stages.detector import stored_detections
 from ctxdask.stages.imaging import Seen
 from ctxdask.stages.inventory import Collection
 from ctxdask.stages.recipe import Recipe
@@ -23,12 +23,7 @@ class Loan:
         stored = {group: self.block.read(group) for group in groups}
         decoded, boxes = stored.pop("decoded"), stored.pop("detections", None)
         for slot, there in self.slots.items():
-            detections = None
-            if boxes is not None:
-                rows = slice(boxes["offset"][there], boxes["offset"][there] + boxes["count"][there])
-                detections = Detections(
-                    boxes["box"][rows], boxes["score"][rows], boxes["label"][rows].tolist()
-                )
+            detections = None if boxes is None else stored_detections(boxes, there)
             layers = {layer: stored_layer(columns, there) for layer, columns in stored.items()}
             seen = Seen(decoded["width"][there], decoded["height"][there], layers, detections)
             yield slot, (decoded["digest"][there], seen)

@@ -12,6 +12,8 @@ from ctxdask.store.models import read_model
 from ctxdask.store.root import Store
 
 FEATURES_OF_LAYER = {"words": "sift", "patches": "dinov2", "gist": "dinov2"}
+SAMPLE = "sample"  # a vocabulary's note of the image table's rows that it was fitted on
+TRAINING_DIGESTS = "training_digests"
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,16 @@ class StoredModel:
 
 
 def identity_of(mark: Mark) -> str:
-    return fingerprint(mark.objects, mark.notes)
+    return fingerprint(mark.objects, _description(mark))
+
+
+def _description(mark: Mark) -> dict[str, Any]:
+    """The notes that do not depend on how the images were divided into blocks."""
+    return {key: value for key, value in mark.notes.items() if key != SAMPLE}
 
 
 def model_attributes(mark: Mark) -> dict[str, Any]:
-    return {"identity": identity_of(mark), **mark.notes}
+    return {"identity": identity_of(mark), **_description(mark)}
 
 
 @lru_cache(maxsize=8)
@@ -49,9 +56,9 @@ def open_model_store(folder: Location) -> Store:
     return Store(folder / "model.zarr" if folder.exists("model.zarr") else folder)
 
 
-def finished_models(store: Store) -> dict[str, StoredModel]:
+def finished_models(store: Store, stale: bool = False) -> dict[str, StoredModel]:
     """A store's models by group: "rescore", "search", and the vocabularies that they read."""
-    models = {name: StoredModel.of(store.group(name), store.finished_mark(name)) for name in store.listed()}
+    models = {name: StoredModel.of(*store.finished(name, stale)) for name in store.listed(stale)}
     identities = {name: model.identity for name, model in models.items()}
     # A model whose vocabulary has since been fitted anew would misread every cell.
     usable = {

@@ -1,5 +1,6 @@
 """What every worker must have. It is checked before heavy work, and again by each worker that joins later."""
 
+import contextlib
 import importlib.util
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -8,7 +9,7 @@ import distributed
 
 import ctxdask
 from ctxdask.core.errors import CtxdaskError
-from ctxdask.fs import Location
+from ctxdask.fs import Location, UnreadableError
 from ctxdask.stages.progress import say
 
 
@@ -36,8 +37,9 @@ def _refusal(worker: str, problem: str) -> CtxdaskError:
 
 def _unmet(needs: Needs) -> str | None:
     for folder, name in needs.objects:
-        if not folder.exists(name):
-            return f"it does not see {folder}. Workers need the same paths, or object storage"
+        with contextlib.suppress(PermissionError, UnreadableError):  # it is there, and may be the only such
+            if not folder.exists(name):
+                return f"it does not see {folder}. Workers need the same paths, or object storage"
     return needs.missing_extra()
 
 
@@ -56,7 +58,7 @@ def check_workers(client: distributed.Client, needs: Needs) -> None:
 
     if not client.nthreads():
         say("Waiting for a worker to join the cluster.")
-        client.wait_for_workers(1)
+        client.submit(int, pure=False).result()  # an adaptive cluster grows only for a task
     # A worker that leaves during the check is no reason to stop.
     for worker, version in client.run(installed_version, on_error="ignore").items():
         if version != needs.version:

@@ -73,11 +73,8 @@ def pack_stage(
 ) -> WholeStage:  # fmt: skip
     key = fingerprint(collection.fingerprint([source]), top)
     blocks = list(collection.blocks.values())
-    pack = partial(_pack, collection.store.group(target), key, blocks, source, labels, top, parts)
-    return WholeStage(
-        collection.store,
-        target,
-        key,
-        lambda: [Step("pack", pack)],
-        lambda _: attributes,
-    )
+
+    def graph(group: Group) -> list[Step]:
+        return [Step("pack", partial(_pack, group, key, blocks, source, labels, top, parts))]
+
+    return WholeStage(collection.store, target, key, graph, lambda _: attributes)

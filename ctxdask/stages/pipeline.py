@@ -4,18 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from ctxdask.metrics.folds import halves
 from ctxdask.stages.applying import Applying, untrained_labels
 from ctxdask.stages.decode import decode_images
+from ctxdask.stages.detector_check import detector_revision
+from ctxdask.stages.gather import image_groups
 from ctxdask.stages.inventory import take_inventory
 from ctxdask.stages.models import FEATURES_OF_LAYER, StoredModel, finished_models
 from ctxdask.stages.plan import Plan
 from ctxdask.stages.recipe import Recipe
 from ctxdask.stages.runner import Runner
 from ctxdask.stages.sandbox import Sandbox
-from ctxdask.stages.search import detect_by_search, half_of
+from ctxdask.stages.search import detect_by_search
 from ctxdask.stages.training import Trainer, copy_stage, search_layers
 from ctxdask.stages.vocabulary import fit_vocabulary
 from ctxdask.store.group import DamageError
+from ctxdask.store.output import STORES
 
 
 def run_stages(runner: Runner, plan: Plan) -> dict[str, Any]:
@@ -25,7 +29,7 @@ def run_stages(runner: Runner, plan: Plan) -> dict[str, Any]:
         try:
             return _Pipeline(runner, plan).run()
         except DamageError as error:
-            ours = error.group.store.url.startswith(f"{plan.output.folder.url}/")
+            ours = error.group.store in [plan.output.store(name).folder for name in STORES]
             if not ours or (error.group, error.block) in repaired:
                 raise
             repaired.add((error.group, error.block))
@@ -60,6 +64,7 @@ class _Pipeline:
                 self.runner.note(note)
         if "apply" in self.collections:
             Applying(self.runner, self.plan, self.collections, self.models).run(metrics)
+        self.runner.retire_the_rest(self.plan.model)
         return metrics
 
     def _copy_model(self) -> None:
@@ -70,8 +75,9 @@ class _Pipeline:
         for name in dict.fromkeys(
             [*(v for job in needed for v in given[job].about["vocabularies"]), *needed]
         ):
-            mark = self.runner.run_here(copy_stage(given[name], self.model_store))
-            self.models[name] = StoredModel.of(self.model_store.group(name), mark)
+            self.models[name] = StoredModel.of(
+                *self.runner.run_here(copy_stage(given[name], self.model_store))
+            )
 
     def _layers(self) -> list[str]:
         plan = self.plan
@@ -84,15 +90,16 @@ class _Pipeline:
         layers, collections = self._layers(), list(self.collections.values())
         kinds = sorted({FEATURES_OF_LAYER[layer] for layer in layers if layer in FEATURES_OF_LAYER})
         if not self.plan.model:
-            sources = collections[:1] if collections[0].part.complete else collections
             for features in kinds:
                 self.models[features] = fit_vocabulary(
-                    self.runner, self.plan, features, sources, self.sandbox
+                    self.runner, self.plan, features, self.collections, self.sandbox
                 )
+        detected = [each for each in collections if each.part.detector and not each.part.detector.is_search]
+        detector = detected[0].part.detector if detected else None
+        revision = detector_revision(self.runner, detected, detector, self.sandbox) if detector else 0
         for collection in collections:
-            detector = collection.part.detector
-            on_pixels = detector if detector and not detector.is_search else None
-            recipe = Recipe.of(layers, [self.models[features] for features in kinds], on_pixels)
+            on_pixels = detector if collection.part.detector else None
+            recipe = Recipe.of(layers, [self.models[features] for features in kinds], on_pixels, revision)
             other = next((other for other in collections if other is not collection), None)
             decode_images(self.runner, collection, recipe, self.sandbox, other)
             self.recipes[collection.name] = recipe
@@ -106,10 +113,17 @@ class _Pipeline:
         version = None
         if train.part.detector and train.part.detector.is_search:
             # A searcher's scores on its own training images are too good: each half gets the other's.
-            halves = np.array([half_of(name, plan.seed) for name in train.part.split.images.names])
-            others = [trainer.searcher(train.store, f"search_for_half_{h}", halves != h) for h in (0, 1)]
+            names = train.part.split.images.names
+            if self.runner.dry_run and not all(mark.variables for mark in train.marks["decoded"].values()):
+                groups = np.arange(len(names))
+            else:
+                groups = image_groups(
+                    list(train.blocks.values()), len(names), train.part.group_names(range(len(names)))
+                )
+            half = halves(names, groups, plan.seed)
+            others = [trainer.searcher(train.store, f"search_for_half_{h}", half != h) for h in (0, 1)]
             searchers = list(trainer.fit(others).values())
-            version = detect_by_search(self.runner, train, searchers, plan.search_settings, plan.seed)
+            version = detect_by_search(self.runner, train, searchers, plan.search_settings, half)
         if plan.rescore is not None:
             stages.append(trainer.rescorer(self.model_store, version))
         self.models |= trainer.fit(stages)

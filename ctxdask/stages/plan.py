@@ -1,6 +1,7 @@
 """What the stages are asked to do: a job with its inputs read and checked."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ctxdask.formats.split import Split
@@ -20,6 +21,14 @@ class Part:
     complete: bool
     detector: Detector | None  # run on the workers; None if the detections are in the split, or absent
     rename: Mapping[str, str]  # from the detector's labels to the plan's
+    group: str | None = None  # a pattern whose first capture names an image's clip or camera
+    replace_detections: bool = False
+
+    def group_names(self, places: Iterable[int]) -> list[str]:
+        """The named group of each of these images; empty where it has none."""
+        names = self.split.images.names
+        matches = (re.search(self.group, names[place]) if self.group else None for place in places)
+        return [(match[1] or "") if match else "" for match in matches]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ctxdask.features import index
 from ctxdask.maps import layers as maps
 from ctxdask.stages.block import ImageBlock
 from ctxdask.stages.detector import Detector
-from ctxdask.stages.imaging import Imaging
+from ctxdask.stages.imaging import SIGNATURE, Imaging
 from ctxdask.stages.models import StoredModel
 from ctxdask.store.group import fingerprint
 from ctxdask.store.tables import LayerFormat
@@ -23,13 +23,19 @@ class Recipe:
     formats: Mapping[str, LayerFormat]  # for the groups that are layers
     vocabularies: Mapping[str, StoredModel]  # for the layers that are feature grids
     detector: Detector | None
+    detector_revision: int  # how often its output has changed while its source has not
 
     @classmethod
     def of(
-        cls, layers: Sequence[str], vocabularies: Sequence[StoredModel], detector: Detector | None
+        cls,
+        layers: Sequence[str],
+        vocabularies: Sequence[StoredModel],
+        detector: Detector | None,
+        revision: int = 0,
     ) -> "Recipe":
-        sources: dict[str, object] = {"decoded": None}
-        formats, makers = {}, {}
+        sources: dict[str, object] = {"decoded": None, SIGNATURE: maps.VERSION}
+        formats = {SIGNATURE: LayerFormat(False, "uint8", 1, "Smoothed lightness, to find near-duplicates")}
+        makers = {}
         for layer in (layer for layer in layers if layer in maps.MAPS):
             formats[layer] = LayerFormat(True, "uint8", maps.MAP_CHANNELS[layer], maps.MAP_MEANINGS[layer])
             sources[layer] = maps.VERSION
@@ -39,9 +45,12 @@ class Recipe:
                 formats[layer] = LayerFormat(False, np.dtype(dtype).name, channels, meaning)
                 sources[layer], makers[layer] = (index.VERSION, vocabulary.identity), vocabulary
         if detector:
-            sources["detections"] = detector.name, detector.source_digest()
+            sources["detections"] = (
+                detector.name,
+                detector.source_digest() + (f" {revision}" if revision else ""),
+            )
         versions = {group: fingerprint(_DECODING_VERSION, group, source) for group, source in sources.items()}
-        return cls(versions, formats, makers, detector)
+        return cls(versions, formats, makers, detector, revision)
 
     def key(self, group: str, block: ImageBlock) -> str:
         """It leaves out which images are live, so that removing one decodes no other."""
@@ -53,4 +62,5 @@ class Recipe:
             tuple(layer for layer in groups if layer in maps.MAPS),
             tuple(vocabulary.load() for vocabulary in vocabularies),
             self.detector if "detections" in groups else None,
+            SIGNATURE in groups,
         )

@@ -1,17 +1,19 @@
 """Going through a job's stages without writing anything, to see which would run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ctxdask.stages.pipeline import run_stages
 from ctxdask.stages.plan import Plan
-from ctxdask.stages.runner import BlockStage, Marks, Runner, WholeStage
+from ctxdask.stages.runner import BlockStage, Marks, Result, Runner, Stored, WholeStage
 from ctxdask.store.group import DamageError, Mark
+from ctxdask.store.output import Output
 from ctxdask.store.root import Store
 
 # Later keys cover these groups' keys, not their data.
 _FORESEEABLE = ("images", "truth", "detections", "decoded")
+_TASKS_TRIED = 8
 
 
 class Due(NamedTuple):
@@ -26,6 +28,7 @@ class _UnknowableError(Exception):
 
 @dataclass
 class _Rehearsal(Runner):
+    dry_run = True
     due: list[Due] = field(default_factory=list)
 
     def run_blocks(self, stage: BlockStage) -> dict[str, Marks]:
@@ -39,15 +42,21 @@ class _Rehearsal(Runner):
                 marks[group][block] = Mark(stage.key(group, block), {}, {})
         return marks
 
-    def run_whole(self, title: str, stages: Sequence[WholeStage]) -> list[Mark]:
-        marks = {stage.group: mark for stage in stages if (mark := self.current_mark(stage))}
-        if outdated := {stage.group for stage in stages} - marks.keys():
+    def run_whole(self, title: str, stages: Sequence[WholeStage]) -> list[Stored]:
+        done = {stage.group: stored for stage in stages if (stored := self.current(stage))}
+        if outdated := {stage.group for stage in stages} - done.keys():
             self.due.append(Due(title, outdated))
             raise _UnknowableError
-        return list(marks.values())
+        return list(done.values())
 
-    def run_here(self, stage: WholeStage) -> Mark:
+    def run_here(self, stage: WholeStage) -> Stored:
         return self.run_whole(f"copying {stage.group}", [stage])[0]
+
+    def run_tasks(self, title: str, work: Mapping[int, Callable[[], Result]]) -> dict[int, Result]:
+        """A few of them, in this process."""
+        return {number: work[number]() for number in list(work)[:: len(work) // _TASKS_TRIED + 1]}
+
+    def retire_the_rest(self, given: Store | None) -> None: ...
 
     def create(self, store: Store) -> None: ...
 
@@ -62,6 +71,7 @@ def rehearse(plan: Plan) -> tuple[list[Due], bool]:
     def no_cluster() -> Any:
         raise _UnknowableError
 
+    plan = replace(plan, output=Output(replace(plan.output.folder, read_only=True)))
     runner = _Rehearsal(plan.output, plan.output.lease(), no_cluster)
     try:
         run_stages(runner, plan)

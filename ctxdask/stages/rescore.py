@@ -27,6 +27,7 @@ def _rescore_block(
 ) -> dict[str, Mark]:
     rescorer = load_rescorer(model)
     detections = block.boxes("detections", labels, rename)
+    rescorer.check_scores(detections.score)
     scenes = dict(zip(block.usable, block.scenes(rescorer.layers, block.usable), strict=True))
     scores, parts = np.zeros(len(detections)), np.zeros((len(detections), len(rescorer.parts)), np.float32)
     for slot, start in zip(*np.unique(detections.image, return_index=True), strict=True):

@@ -3,23 +3,25 @@
 import contextlib
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import distributed
 
 from ctxdask.core.fitted import Step
+from ctxdask.core.text import redact
 from ctxdask.stages import tasks
 from ctxdask.stages.needs import Needs
 from ctxdask.stages.progress import Progress, say
-from ctxdask.store.group import Block, DamageError, Mark
+from ctxdask.store.group import Block, DamageError, Group, Mark
 from ctxdask.store.lease import Lease
 from ctxdask.store.output import Output
 from ctxdask.store.root import Store
 
 Marks = dict[Block, Mark]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class BlockStage:
     key: Callable[[str, int], str]  # covers everything that a group's block is made from
     task: Callable[[int, Sequence[str]], Callable[[], dict[str, Mark]]]  # for a block's outdated groups
     observe: Callable[[int, Mapping[str, Mark]], None] = lambda block, marks: None  # each block, once done
+    redo: Collection[int] = ()  # blocks that are outdated whatever their keys
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,14 @@ class WholeStage:
     store: Store
     group: str
     key: str
-    graph: Callable[[], Sequence[Step]]
+    graph: Callable[[Group], Sequence[Step]]  # given where to write
     attributes: Callable[[Mark], Mapping[str, Any]] = lambda mark: {}
+    holds: Callable[[Mark], bool] = lambda mark: True  # whether a result with the right key still serves
+
+
+class Stored(NamedTuple):
+    group: Group
+    mark: Mark
 
 
 @dataclass
@@ -53,6 +62,7 @@ class Runner:
     connect: Callable[[], distributed.Client]
     needs: Needs = field(default_factory=Needs)
     verify: bool = False
+    dry_run: ClassVar[bool] = False
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     journal: dict[str, Any] = field(
         default_factory=lambda: {"done": [], "running": [], "seconds": {}, "tasks": 0, "notes": []}
@@ -68,13 +78,14 @@ class Runner:
         return partial(tasks.execute, self.client, self.lease, self.needs)
 
     def note(self, message: str) -> None:
+        message = redact(message)
         if message not in self.journal["notes"]:
             self.journal["notes"].append(message)
             say(f"Note: {message}")
 
-    def sound_marks(self, store: Store, group: str) -> Marks:
+    def sound_marks(self, group: Group) -> Marks:
         """The marks of a group's undamaged blocks. Damaged blocks are removed, to be made again."""
-        marks, damage = store.group(group).survey(self.verify)
+        marks, damage = group.survey(self.verify)
         for error in damage:
             self.discard(error)
         return marks
@@ -82,13 +93,21 @@ class Runner:
     def discard(self, damage: DamageError) -> None:
         group = damage.group
         self.note(f"{group.folder} was damaged ({damage.detail}). That part is made again.")
-        Store(group.store).unlist(group.name)
+        store = Store(group.store)
+        if store.attributes(group.name).get("generation", 0) == group.generation:
+            store.unlist(group.name)
         group.forget(damage.block)
 
     def confirm(self, store: Store, group: str) -> None:
         """Record that a listed group is up to date."""
         if _address(store, group) not in self.journal["done"]:
             self.journal["done"].append(_address(store, group))
+
+    def retire_the_rest(self, given: Store | None) -> None:
+        """Mark as stale every group that this run did not make or confirm, but not in a `given` model."""
+        for store in filter(lambda store: store != given, self.output.stores().values()):
+            store.create()
+            store.retire(group for group in store.listed() if _address(store, group) in self.journal["done"])
 
     def save_journal(self) -> None:
         self.output.write_journal(self.journal)
@@ -99,8 +118,6 @@ class Runner:
         self.lease.check()
         self.journal |= {"stage": title, "running": [_address(*group) for group in groups]}
         self.save_journal()
-        for store, group in groups:
-            store.unlist(group)
         started = time.monotonic()
         yield
         self.lease.check()
@@ -113,13 +130,13 @@ class Runner:
 
     def survey(self, stage: BlockStage) -> tuple[dict[str, Marks], dict[int, list[str]]]:
         """Each group's sound marks, and each unfinished block's outdated groups."""
-        marks = {group: self.sound_marks(stage.store, group) for group in stage.writes}
+        marks = {group: self.sound_marks(stage.store.group(group)) for group in stage.writes}
         outdated: dict[int, list[str]] = {}
         for block in stage.images:
             found = {group: marks[group][block] for group in marks if block in marks[group]}
             stale = [g for g in marks if g not in found or found[g].key != stage.key(g, block)]
-            if stale:
-                outdated[block] = stale
+            if stale or block in stage.redo:
+                outdated[block] = stale or list(marks)
             else:
                 stage.observe(block, found)
         return marks, outdated
@@ -129,6 +146,8 @@ class Runner:
         marks, outdated = self.survey(stage)
         if outdated:
             with self._working(stage.title, [(stage.store, group) for group in marks]):
+                for group in marks:
+                    stage.store.unlist(group)
                 self._redo(stage, outdated, marks)
         for group, attributes in stage.writes.items():
             for unused in marks[group].keys() - stage.images.keys():
@@ -156,43 +175,57 @@ class Runner:
                 stage.observe(block, {group: marks[group][block] for group in marks})
                 progress.advance(stage.images[block])
 
-    def current_mark(self, stage: WholeStage) -> Mark | None:
-        mark = self.sound_marks(stage.store, stage.group).get(None)
-        return mark if mark and mark.key == stage.key else None
+    def current(self, stage: WholeStage) -> Stored | None:
+        """The stage's result, if either generation holds it."""
+        listed = stage.store.attributes(stage.group).get("generation", 0)
+        for group in (stage.store.group(stage.group, generation) for generation in (listed, 1 - listed)):
+            mark = group.mark()
+            if mark and mark.key == stage.key and stage.holds(mark) and self.sound_marks(group):
+                return Stored(group, mark)
+        return None
 
-    def run_whole(self, title: str, stages: Sequence[WholeStage]) -> list[Mark]:
-        """Bring groups up to date side by side, and return their marks."""
-        marks = {number: mark for number, mark in enumerate(map(self.current_mark, stages)) if mark}
-        graphs = {number: stage.graph() for number, stage in enumerate(stages) if number not in marks}
-        if graphs:
+    def _target(self, stage: WholeStage) -> Group:
+        """The generation that no reader is using."""
+        listed = stage.store.attributes(stage.group)
+        in_use = stage.store.group(stage.group, listed.get("generation", 0))
+        return stage.store.group(stage.group, 1 - in_use.generation) if listed and in_use.mark() else in_use
+
+    def run_whole(self, title: str, stages: Sequence[WholeStage]) -> list[Stored]:
+        """Bring groups up to date side by side."""
+        done = {number: stored for number, stored in enumerate(map(self.current, stages)) if stored}
+        targets = {number: self._target(stage) for number, stage in enumerate(stages) if number not in done}
+        if graphs := {number: stages[number].graph(target) for number, target in targets.items()}:
             steps = sum(map(len, graphs.values()))
             self.journal["tasks"] += steps
             groups = [(stages[number].store, stages[number].group) for number in graphs]
             with self._working(title, groups), contextlib.closing(Progress(title, steps, 0, "steps")) as bar:
-                advance = partial(bar.advance, 1)
-                marks.update(self._execute(graphs, graphs.__getitem__, advance))
+                for number, mark in self._execute(graphs, graphs.__getitem__, partial(bar.advance, 1)):
+                    done[number] = Stored(targets[number], mark)
         for number, stage in enumerate(stages):
-            self.publish(stage, marks[number])
-        return [marks[number] for number in range(len(stages))]
+            self.publish(stage, done[number])
+        return [done[number] for number in range(len(stages))]
 
-    def run_here(self, stage: WholeStage) -> Mark:
+    def run_here(self, stage: WholeStage) -> Stored:
         """Bring up to date a group whose one step is too small to be worth a cluster."""
-        mark = self.current_mark(stage)
-        if mark is None:
-            stage.store.unlist(stage.group)
-            mark = stage.graph()[0].run()
-        self.publish(stage, mark)
-        return mark
+        stored = self.current(stage)
+        if stored is None:
+            target = self._target(stage)
+            stored = Stored(target, stage.graph(target)[0].run())
+        self.publish(stage, stored)
+        return stored
 
-    def run_task(self, title: str, task: Callable[[], Any]) -> None:
+    def run_tasks(self, title: str, work: Mapping[int, Callable[[], Result]]) -> dict[int, Result]:
         """Run work that writes no group."""
+        if not work:
+            return {}
         with self._working(title, []):
-            list(self._execute([title], lambda _: [Step(title, task)]))
+            return dict(self._execute(work, lambda number: [Step(title.replace(" ", "_"), work[number])]))
 
-    def publish(self, stage: WholeStage, mark: Mark) -> None:
-        stage.store.publish(stage.group, {None: mark}, {"fingerprint": mark.key, **stage.attributes(mark)})
+    def publish(self, stage: WholeStage, stored: Stored) -> None:
+        attributes = {"fingerprint": stored.mark.key, **stage.attributes(stored.mark)}
+        stage.store.publish(stage.group, {None: stored.mark}, attributes, stored.group.generation)
         self.confirm(stage.store, stage.group)
 
 
 def _address(store: Store, group: str) -> str:
-    return f"{store.folder.url.rpartition('/')[2]}/{group}"
+    return f"{store.folder.name}/{group}"

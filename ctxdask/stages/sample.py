@@ -13,6 +13,7 @@ from ctxdask.core.fitted import Step
 from ctxdask.core.scene import Example, Scene, TrainingSet
 from ctxdask.core.seeds import shuffled
 from ctxdask.stages.block import ImageBlock
+from ctxdask.stages.imaging import SIGNATURE
 from ctxdask.stages.inventory import Collection
 from ctxdask.store.group import fingerprint
 from ctxdask.store.tables import boxes_of_image
@@ -58,14 +59,15 @@ def _slots(collection: Collection, places: np.ndarray) -> dict[int, list[int]]:
 
 
 def _load_examples(
-    block: ImageBlock, slots: Sequence[int], complete: Sequence[bool], layers: Sequence[str],
-    labels: Sequence[str], rename: Mapping[str, str] | None,
+    block: ImageBlock, slots: Sequence[int], complete: Sequence[bool], groups: Sequence[str],
+    layers: Sequence[str], labels: Sequence[str], rename: Mapping[str, str] | None,
 ) -> list[Example]:  # fmt: skip
     truth = block.boxes("truth", labels)
     detections = Boxes.of() if rename is None else block.boxes("detections", labels, rename)
+    scenes = block.scenes([*layers, SIGNATURE], slots)
     return [
-        Example(scene, boxes_of_image(truth, slot), boxes_of_image(detections, slot), whole)
-        for slot, scene, whole in zip(slots, block.scenes(layers, slots), complete, strict=True)
+        Example(scene, boxes_of_image(truth, slot), boxes_of_image(detections, slot), whole, group)
+        for slot, scene, whole, group in zip(slots, scenes, complete, groups, strict=True)
     ]
 
 
@@ -118,9 +120,8 @@ class Sample:
         """Covers the sample's content and not its blocks. `versions` covers what workers made of it."""
         split = self.train.part.split
 
-        def files(collection: Collection, places: np.ndarray) -> list[tuple[str, int, str]]:
-            images = collection.part.split.images
-            return [(images.names[p], int(images.sizes[p]), images.stamps[p]) for p in places]
+        def files(collection: Collection, places: np.ndarray) -> tuple[list[str], np.ndarray]:
+            return [collection.part.split.images.names[p] for p in places], collection.digests(places)
 
         def rows(boxes: Boxes | None) -> str | None:
             if boxes is None:
@@ -136,6 +137,7 @@ class Sample:
             and (rows(split.detections), versions.get("detections"), self.train.part.rename),
             [versions[layer] for layer in self.layers],
             self._complete[self.places],
+            self.train.part.group_names(self.places),
             self.labels,
             self.seed,
         )
@@ -147,8 +149,11 @@ class Sample:
         loads: list[Callable[[], Sequence[Example | Scene]]] = []
         for number, slots in _slots(self.train, self.places).items():
             block = self.train.blocks[number]
-            whole = complete[block.positions[slots]].tolist()
-            loads.append(partial(_load_examples, block, slots, whole, self.layers, self.labels, rename))
+            places = block.positions[slots]
+            whole, groups = complete[places].tolist(), self.train.part.group_names(places)
+            loads.append(
+                partial(_load_examples, block, slots, whole, groups, self.layers, self.labels, rename)
+            )
         if self.pool:
             for number, slots in _slots(self.pool, self.pool_places).items():
                 loads.append(partial(self.pool.blocks[number].scenes, self.layers, slots))

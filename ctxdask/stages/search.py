@@ -8,7 +8,6 @@ from functools import lru_cache, partial
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.core.seeds import stable_hash
 from ctxdask.localize.model import Searcher
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.stages.block import ImageBlock
@@ -24,10 +23,6 @@ Floors = Sequence[float | None]  # per label; None until the label has its k box
 @lru_cache(maxsize=4)
 def load_searcher(model: StoredModel) -> Searcher:
     return Searcher(model.load())
-
-
-def half_of(name: str, seed: int) -> int:
-    return stable_hash(seed, "half", name) % 2
 
 
 def _search(
@@ -98,7 +93,7 @@ def search_blocks(
         request = settings.per_image, settings.method, top, vars(block.share(judged))
         return fingerprint(model.identity, request, block.state, inputs)
 
-    def run_outdated() -> _Thresholds:
+    def run_outdated(redo: Sequence[int]) -> _Thresholds:
         thresholds = _Thresholds(top, [np.empty(0) for _ in model.about["labels"]])
 
         def task(number: int, _: Sequence[str]) -> partial[dict[str, Mark]]:
@@ -112,47 +107,51 @@ def search_blocks(
             thresholds.add(marks["candidates"].notes["best"])
 
         writes = {"candidates": {"model": model.identity}}
-        stage = BlockStage("searching", collection.store, writes, collection.counts, key, task, observe)
+        stage = BlockStage("searching", collection.store, writes, collection.counts, key, task, observe, redo)
         collection.marks |= runner.run_blocks(stage)
         return thresholds
 
+    too_strict: list[int] = []
     while True:
         # Removing images lowers the thresholds, and a block that was searched with higher ones is redone.
-        thresholds, marks = run_outdated(), collection.marks["candidates"]
-        too_strict = [n for n, mark in marks.items() if not thresholds.hides_nothing(mark.notes["floors"])]
+        thresholds, marks = run_outdated(too_strict), collection.marks["candidates"]
+        too_strict = [n for n in collection.blocks if not thresholds.hides_nothing(marks[n].notes["floors"])]
         if not too_strict:
-            return dict(sum((Counter(mark.notes["counts"]) for mark in marks.values()), Counter()))
-        collection.store.unlist("candidates")
-        for number in too_strict:
-            collection.store.group("candidates").forget(number)
+            return dict(sum((Counter(marks[n].notes["counts"]) for n in collection.blocks), Counter()))
 
 
 def _detect_block(
-    block: ImageBlock, key: str, models: Sequence[StoredModel], settings: SearchSettings, seed: int
+    block: ImageBlock, key: str, models: Sequence[StoredModel], settings: SearchSettings, halves: np.ndarray
 ) -> dict[str, Mark]:
     tables = []
     for half, model in enumerate(models):
-        slots = [slot for slot in block.usable if half_of(block.names[slot], seed) % len(models) == half]
+        slots = [slot for slot in block.usable if halves[slot] == half]
         tables.append(_search(block, slots, model, settings)[0])
     return _write(block, "detections", key, Boxes.join(tables), models[0].about["labels"])
 
 
 def detect_by_search(
-    runner: Runner, collection: Collection, models: Sequence[StoredModel], settings: SearchSettings, seed: int
+    runner: Runner,
+    collection: Collection,
+    models: Sequence[StoredModel],
+    settings: SearchSettings,
+    halves: np.ndarray | None = None,
 ) -> str:
     """Store every image's best boxes as its detections, and return what they depend on.
 
-    With two models, each serves one half of the images.
+    With two models, each serves the images that `halves` gives it.
     """
-    version = fingerprint([model.identity for model in models], settings.per_image, seed)
+    version = fingerprint([model.identity for model in models], settings.per_image, halves)
+    half = np.zeros(len(collection.part.split.images), int) if halves is None else halves
 
     def key(group: str, number: int) -> str:
         inputs = collection.keys(models[0].about["layers"], number)
         return fingerprint(version, collection.blocks[number].state, inputs)
 
     def task(number: int, _: Sequence[str]) -> partial[dict[str, Mark]]:
+        block = collection.blocks[number]
         return partial(
-            _detect_block, collection.blocks[number], key("detections", number), models, settings, seed
+            _detect_block, block, key("detections", number), models, settings, half[block.positions]
         )
 
     writes = {"detections": {"fingerprint": version}}

@@ -22,6 +22,8 @@ from ctxdask.store.lease import Fence, Lease
 Item = TypeVar("Item", bound=Hashable)
 
 _ATTEMPTS = 4
+_STALLED_SECONDS = 15
+_MEMORY_NEEDED = "A worker needs 1 GB of memory, and 2 GB to train on thousands of images."
 _LASTING_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EFBIG}
 
 
@@ -76,12 +78,13 @@ def execute(
     running: dict[str, tuple[Item, distributed.Future]] = {}
     ended: queue.SimpleQueue[str] = queue.SimpleQueue()
     losses: Counter[Item] = Counter()
-    window, measured = 0, 0.0
+    window, measured, stalled = 0, 0.0, 0
     try:
         while waiting or running:
             lease.check()
             if time.monotonic() - measured > 5:  # workers may join and leave
-                window, measured = 2 * sum(_threads(client)) + 1, time.monotonic()
+                threads = sum(worker["nthreads"] for worker in _workers(client))
+                window, measured = 2 * max(threads, 1) + 1, time.monotonic()
             while waiting and len(running) < window:
                 item = waiting.popleft()
                 futures = _submit(client, lease.fence, needs, graph_of(item))
@@ -91,7 +94,11 @@ def execute(
             try:
                 key = ended.get(timeout=1)
             except queue.Empty:
+                stalled = stalled + 1 if _paused_with_nothing_running(workers := _workers(client)) else 0
+                if stalled >= _STALLED_SECONDS:
+                    raise _out_of_memory(workers) from None
                 continue
+            stalled = 0
             on_step()
             if key not in running:
                 continue
@@ -101,7 +108,9 @@ def execute(
             except distributed.KilledWorker as error:
                 losses[item] += 1
                 if losses[item] == _ATTEMPTS:
-                    raise CtxdaskError(f"Workers keep dying, perhaps for lack of memory: {error}") from None
+                    raise CtxdaskError(
+                        f"Workers keep dying, perhaps for lack of memory. {_MEMORY_NEEDED} {error}"
+                    ) from None
                 waiting.append(item)
             except (CancelledError, CommClosedError) as error:
                 raise _scheduler_lost(error) from None
@@ -112,11 +121,25 @@ def execute(
             future.release()
 
 
-def _threads(client: distributed.Client) -> Iterable[int]:
+def _workers(client: distributed.Client) -> list[dict[str, Any]]:
     try:
-        return client.nthreads().values()
+        return list(client.sync(client.scheduler.identity, n_workers=-1)["workers"].values())
     except (OSError, AttributeError, RuntimeError) as error:  # a closed client has no scheduler attribute
         raise _scheduler_lost(error) from None
+
+
+def _paused_with_nothing_running(workers: Sequence[dict[str, Any]]) -> bool:
+    """Dask pauses a worker near its memory limit. With no task left to end, it would never resume."""
+    running = any(worker["metrics"].get("task_counts", {}).get("executing") for worker in workers)
+    return not running and any(worker["status"] == "paused" for worker in workers)
+
+
+def _out_of_memory(workers: Sequence[dict[str, Any]]) -> CtxdaskError:
+    worker = next(worker for worker in workers if worker["status"] == "paused")
+    return CtxdaskError(
+        f"Dask has paused a worker for lack of memory: it uses {worker['metrics']['memory'] / 1e6:,.0f} MB, "
+        f"and its limit is {worker['memory_limit'] / 1e6:,.0f} MB. {_MEMORY_NEEDED} Finished blocks are kept."
+    )
 
 
 def _scheduler_lost(error: BaseException) -> CtxdaskError:

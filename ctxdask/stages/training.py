@@ -1,19 +1,25 @@
 """Fitting the rescorer and the searcher on the workers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ctxdask.core.fitted import Fitted, Step
+from ctxdask.core.fitted import Fitted, Parameter, Step
 from ctxdask.features import index
 from ctxdask.localize import training as search_training
 from ctxdask.localize.settings import TRAINING_KEYS
 from ctxdask.rescoring import training as rescore_training
 from ctxdask.stages.inventory import Collection
-from ctxdask.stages.models import FEATURES_OF_LAYER, StoredModel, model_attributes
+from ctxdask.stages.models import (
+    FEATURES_OF_LAYER,
+    TRAINING_DIGESTS,
+    StoredModel,
+    identity_of,
+    model_attributes,
+)
 from ctxdask.stages.plan import Plan
 from ctxdask.stages.recipe import Recipe
 from ctxdask.stages.runner import Runner, WholeStage
@@ -28,8 +34,11 @@ def search_layers(features: str) -> tuple[str, ...]:
     return tuple(layer for layer, source in FEATURES_OF_LAYER.items() if source == features)
 
 
-def _save(group: Group, key: str, about: Mapping[str, Any], fitted: Fitted) -> Mark:
-    return write_model(group, key, fitted, about)
+def _save(group: Group, key: str, about: Mapping[str, Any], digests: np.ndarray, fitted: Fitted) -> Mark:
+    seen = Parameter(("training_image",), np.sort(digests), "A hash of each training image's bytes")
+    return write_model(
+        group, key, replace(fitted, parameters={**fitted.parameters, TRAINING_DIGESTS: seen}), about
+    )
 
 
 @dataclass(frozen=True)
@@ -57,10 +66,7 @@ class Trainer:
         return self._stage(store, "rescore", sample, steps, rescore_training.VERSION, chosen, versions)
 
     def fit(self, stages: Sequence[WholeStage]) -> dict[str, StoredModel]:
-        marks = self.runner.run_whole("training", stages)
-        return {
-            s.group: StoredModel.of(s.store.group(s.group), m) for s, m in zip(stages, marks, strict=True)
-        }
+        return {done.group.name: StoredModel.of(*done) for done in self.runner.run_whole("training", stages)}
 
     def _sample(self, layers: Sequence[str], *, for_search: bool, among: np.ndarray | bool = True) -> Sample:
         image_bytes = sum(map(self._layer_bytes, layers))
@@ -94,9 +100,10 @@ class Trainer:
         }
         key = fingerprint(about, sample.fingerprint(versions))
 
-        def graph() -> list[Step]:
+        def graph(target: Group) -> list[Step]:
             fitting = [Step(f"fit-{s.key}", s.run, ("sample", *(f"fit-{n}" for n in s.needs))) for s in steps]
-            save = Step("save", partial(_save, store.group(group), key, about), (fitting[-1].key,))
+            digests = sample.train.digests(sample.places)
+            save = Step("save", partial(_save, target, key, about, digests), (fitting[-1].key,))
             return [*sample.steps(), *fitting, save]
 
         return WholeStage(store, group, key, graph, model_attributes)
@@ -104,6 +111,12 @@ class Trainer:
 
 def copy_stage(source: StoredModel, store: Store) -> WholeStage:
     """Takes a model that was fitted elsewhere into an output."""
-    group, key = store.group(source.group.name), source.group.required_mark().key
-    copy = Step("copy", lambda: write_model(group, key, source.load(), source.about))
-    return WholeStage(store, group.name, key, lambda: [copy], model_attributes)
+    key = source.group.required_mark().key
+
+    def graph(target: Group) -> list[Step]:
+        return [Step("copy", lambda: write_model(target, key, source.load(), source.about))]
+
+    def is_the_same(mark: Mark) -> bool:
+        return identity_of(mark) == source.identity
+
+    return WholeStage(store, source.group.name, key, graph, model_attributes, is_the_same)

@@ -1,6 +1,6 @@
-"""The SIFT codebook and the PCA of deep features. They stay as first fitted until their settings change."""
+"""The SIFT codebook and the PCA of deep features. They last as long as their settings and images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,10 @@ from ctxdask.core.fitted import Step
 from ctxdask.core.seeds import shuffled
 from ctxdask.features import index
 from ctxdask.formats.images import image_size
-from ctxdask.fs import Location
-from ctxdask.stages.image_files import image_files, process_files, read_files
+from ctxdask.stages.image_files import process_files, read_files
 from ctxdask.stages.imaging import Sampling
 from ctxdask.stages.inventory import Collection
-from ctxdask.stages.models import StoredModel, model_attributes
+from ctxdask.stages.models import SAMPLE, StoredModel, model_attributes
 from ctxdask.stages.plan import Plan
 from ctxdask.stages.runner import Runner, WholeStage
 from ctxdask.stages.sandbox import Sandbox
@@ -34,8 +33,8 @@ def _suitable_cells(features: str, train: Collection, seed: int) -> int:
     labelled = np.unique(truth.image)
     places = labelled[shuffled((split.images.names[p] for p in labelled), seed, "cells")[:_IMAGES_MEASURED]]
     relative = [np.empty((0, 4))]
-    for place, file in zip(places, image_files(train, places.tolist()), strict=True):
-        (content,) = read_files(Location(str(split.folder)), [file])
+    for place, file in zip(places, train.files(places.tolist()), strict=True):
+        (content,) = read_files(train.folder, [file])
         try:
             if isinstance(content, bytes):
                 relative.append(truth.box[truth.image == place] / max(image_size(content)))
@@ -44,18 +43,42 @@ def _suitable_cells(features: str, train: Collection, seed: int) -> int:
     return index.suitable_cells(features, np.concatenate(relative))
 
 
-def _fit(group: Group, key: str, spec: index.IndexSpec, seed: int, *batches: list) -> Mark:
+def _fit(group: Group, key: str, spec: index.IndexSpec, seed: int, rows: list[str], *batches: list) -> Mark:
     results = [result for batch in batches for _, result in batch]
     samples = [result for result in results if not isinstance(result, ImageError)]
+    used = [row for row, result in zip(rows, results, strict=True) if not isinstance(result, ImageError)]
     if not samples:
         raise InputError(f"None of {len(results)} sampled [train] images could be used: {results[0]}")
-    return write_model(group, key, index.fit_vocabulary(spec, np.concatenate(samples), seed), {})
+    return write_model(group, key, index.fit_vocabulary(spec, np.concatenate(samples), seed), {SAMPLE: used})
+
+
+def _row_names(collection: Collection, places: Sequence[int]) -> list[str]:
+    """What identifies these images' rows in the image table, for as long as they are live."""
+    wanted = dict.fromkeys(places, "")
+    for block in collection.blocks.values():
+        for slot in np.flatnonzero(np.isin(block.positions, places)).tolist():
+            wanted[block.positions[slot]] = f"{collection.name} {block.number} {block.identity[:8]} {slot}"
+    return list(wanted.values())
+
+
+def _mostly_live(collections: Mapping[str, Collection], mark: Mark) -> bool:
+    """Whether the job still has most of the images that a vocabulary was fitted on."""
+    if SAMPLE not in mark.notes:  # format 1 did not say, but they were among the training images
+        train = collections["train"]
+        kept = sum(len(block.live) for block in train.blocks.values() if block.number in train.earlier)
+        return 2 * kept >= max(sum(train.earlier.values()), 1)
+    live = 0
+    for name, number, identity, slot in map(str.split, mark.notes[SAMPLE]):
+        block = collections[name].blocks.get(int(number)) if name in collections else None
+        live += bool(block and block.identity.startswith(identity) and block.positions[int(slot)] >= 0)
+    return 2 * live >= len(mark.notes[SAMPLE])
 
 
 def fit_vocabulary(
-    runner: Runner, plan: Plan, features: str, collections: Sequence[Collection], sandbox: Sandbox
+    runner: Runner, plan: Plan, features: str, collections: Mapping[str, Collection], sandbox: Sandbox
 ) -> StoredModel:
-    """Fit on a sample of the first collection, topped up from the next if it is small."""
+    """Fit on a sample of the training images. If they are few and partly labelled, others top it up."""
+    train = collections["train"]
     settings = plan.search_settings
     # The search's grid is the one grid, unless it is made of other features than these.
     cells = settings.cells if settings.features == features else None
@@ -63,28 +86,20 @@ def fit_vocabulary(
     key = fingerprint(index.VERSION, features, cells, own, plan.seed)
     store = plan.output.store("model")
 
-    def graph() -> list[Step]:
-        chosen = cells or _suitable_cells(features, collections[0], plan.seed)
-        spec = index.IndexSpec(features, chosen, **own)
+    def graph(target: Group) -> list[Step]:
+        spec = index.IndexSpec(features, cells or _suitable_cells(features, train, plan.seed), **own)
         steps: list[Step] = []
-        wanted = index.SAMPLE_IMAGES[features]
-        for collection in collections:
-            split = collection.part.split
-            files = image_files(
-                collection, sorted(shuffled(split.images.names, plan.seed, "vocabulary")[:wanted])
-            )
-            wanted -= len(files)
-            sample = partial(process_files, sandbox, Sampling(spec, plan.seed), Location(str(split.folder)))
-            for start in range(0, len(files), _IMAGES_PER_TASK):
-                steps.append(
-                    Step(
-                        f"descriptors-{len(steps)}", partial(sample, files[start : start + _IMAGES_PER_TASK])
-                    )
-                )
-        fit = partial(_fit, store.group(features), key, spec, plan.seed)
+        rows: list[str] = []
+        for collection in [train] if train.part.complete else collections.values():
+            order = shuffled(collection.part.split.images.names, plan.seed, "vocabulary")
+            places = sorted(order[: index.SAMPLE_IMAGES[features] - len(rows)])
+            rows += _row_names(collection, places)
+            sample = partial(process_files, sandbox, Sampling(spec, plan.seed), collection.folder)
+            for start in range(0, len(places), _IMAGES_PER_TASK):
+                files = collection.files(places[start : start + _IMAGES_PER_TASK])
+                steps.append(Step(f"descriptors-{len(steps)}", partial(sample, files)))
+        fit = partial(_fit, target, key, spec, plan.seed, rows)
         return [*steps, Step("vocabulary", fit, tuple(step.key for step in steps))]
 
-    (mark,) = runner.run_whole(
-        f"{features} vocabulary", [WholeStage(store, features, key, graph, model_attributes)]
-    )
-    return StoredModel.of(store.group(features), mark)
+    stage = WholeStage(store, features, key, graph, model_attributes, partial(_mostly_live, collections))
+    return StoredModel.of(*runner.run_whole(f"{features} vocabulary", [stage])[0])

@@ -68,11 +68,15 @@ def _array(variable: Variable, shape: tuple[int, ...], blocks: int | None, objec
     )
 
 
-def metadata(variable: Variable, shape: tuple[int, ...], blocks: int | None) -> dict[str, Any]:
+def metadata(
+    variable: Variable, shape: tuple[int, ...], blocks: int | None, generation: int
+) -> dict[str, Any]:
     """The array's zarr.json."""
     objects: dict[str, Any] = {}
     _array(variable, shape, blocks, objects)
-    return json.loads(objects["zarr.json"].to_bytes())
+    node = json.loads(objects["zarr.json"].to_bytes())
+    node["chunk_key_encoding"]["name"] = ("default", "v2")[generation]
+    return node
 
 
 def encode(variable: Variable, values: np.ndarray, block: int | None) -> Iterator[dict[str, bytes]]:

@@ -19,7 +19,7 @@ from ctxdask.store.lease import check_fence
 Block = int | None  # None in a group that is written whole: a model or a flat table
 Columns = Iterable[tuple[Variable, Any]]
 
-_OURS = re.compile(r"\w+/c[.\d]*|.*\.partial")
+_CHUNKS = re.compile(r"\w+/c[.\d]*|.*\.partial"), re.compile(r"\w+/\d[.\d]*|.*\.partial")  # by generation
 
 
 class DamageError(StoreError):
@@ -73,8 +73,14 @@ class Mark:
 
 @dataclass(frozen=True)
 class Group:
+    """A group that is written whole alternates between two generations, whose objects have different names.
+
+    Readers keep the one that the root lists while the other is written.
+    """
+
     store: Location
     name: str
+    generation: int = 0
 
     @property
     def folder(self) -> Location:
@@ -84,18 +90,26 @@ class Group:
     def _marks(self) -> Location:
         return self.store / ".marks" / self.name
 
+    def _mark_name(self, block: Block) -> str:
+        return f"{block}.json" if block is not None else ("all.json", "all.1.json")[self.generation]
+
+    def _object(self, path: str) -> str:
+        """A mark names chunks as in c.0.0. Generation 1 stores them under Zarr's "v2" keys, as in 0.0."""
+        variable, _, chunk = path.partition("/")
+        return f"{variable}/{chunk[2:] or 0}" if self.generation else path
+
     def mark(self, block: Block = None) -> Mark | None:
-        return Mark.from_bytes(self._marks.read([_mark_name(block)])[0])
+        return Mark.from_bytes(self._marks.read([self._mark_name(block)])[0])
 
     def required_mark(self, block: Block = None) -> Mark:
         mark = self.mark(block)
         if mark is None:
-            raise DamageError(self, block, f"the done mark {_mark_name(block)} is missing or unreadable")
+            raise DamageError(self, block, f"the done mark {self._mark_name(block)} is missing or unreadable")
         return mark
 
     def marks(self) -> dict[Block, Mark]:
         """Every readable done mark, unchecked against the data."""
-        names = [name for name in self._marks.entries() if name.endswith(".json")]
+        names = [name for name in self._marks.entries() if name == self._mark_name(_block_of(name))]
         marks = zip(map(_block_of, names), map(Mark.from_bytes, self._marks.read(names)), strict=True)
         return {block: mark for block, mark in marks if mark}
 
@@ -107,23 +121,24 @@ class Group:
             values = np.asarray(given, np.dtypes.StringDType() if variable.dtype == "str" else variable.dtype)
             for piece in arrays.encode(variable, values, block):
                 objects = {f"{variable.name}/{name}": data for name, data in piece.items()}
-                self.folder.write(objects)
+                self.folder.write({self._object(path): data for path, data in objects.items()})
                 mark.objects.update({path: [len(data), zlib.crc32(data)] for path, data in objects.items()})
             mark.variables[variable.name] = {**asdict(variable), "shape": values.shape}
             del given, values
         content = mark.to_bytes()
-        self._marks.write({_mark_name(block): content})
+        self._marks.write({self._mark_name(block): content})
         return Mark.from_bytes(content) or mark  # as a later run will read it
 
     def forget(self, block: Block) -> None:
         """Remove a block's mark, so that the block is made again."""
         check_fence()
-        self._marks.delete([_mark_name(block)])
+        self._marks.delete([self._mark_name(block)])
 
     def sweep(self, marks: Iterable[Mark]) -> None:
         """Delete the chunks that none of `marks` holds, and what killed writers left."""
-        held = {path for mark in marks for path in mark.objects}
-        self.folder.delete(p for p in self.folder.entries() if p not in held and _OURS.fullmatch(p))
+        held = {self._object(path) for mark in marks for path in mark.objects}
+        ours = _CHUNKS[self.generation].fullmatch
+        self.folder.delete(path for path in self.folder.entries() if path not in held and ours(path))
         self._marks.delete(name for name in self._marks.entries() if name.endswith(".partial"))
 
     def read(
@@ -145,7 +160,7 @@ class Group:
 
     def _fetch(self, block: Block, mark: Mark, paths: Sequence[str]) -> dict[str, bytes]:
         contents = {}
-        for path, content in zip(paths, self.folder.read(paths), strict=True):
+        for path, content in zip(paths, self.folder.read(list(map(self._object, paths))), strict=True):
             if content is None:
                 raise DamageError(self, block, f"{path} is missing")
             if [len(content), zlib.crc32(content)] != mark.objects[path]:
@@ -161,10 +176,10 @@ class Group:
         objects, mark_files = self.folder.entries(), self._marks.entries()
         sound, damage = {}, []
         for block, mark in self.marks().items():
-            marked = mark_files.get(_mark_name(block), FileInfo(0, 0)).modified  # 0 if written just now
+            marked = mark_files.get(self._mark_name(block), FileInfo(0, 0)).modified  # 0 if written just now
             try:
                 for path, (size, _) in mark.objects.items():
-                    entry = objects.get(path)
+                    entry = objects.get(self._object(path))
                     if verify or entry is None or entry.size != size or entry.modified > marked:
                         self._fetch(block, mark, [path])
                 sound[block] = mark
@@ -184,10 +199,6 @@ def _decode(
         name: arrays.decode(mark.variable(name), mark.shape(name), block, objects, rows)
         for name, objects in by_variable.items()
     }
-
-
-def _mark_name(block: Block) -> str:
-    return "all.json" if block is None else f"{block}.json"
 
 
 def _block_of(mark_name: str) -> Block:

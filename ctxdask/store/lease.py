@@ -27,7 +27,11 @@ _TAKEN_OVER = "Another job took over this output while this one was suspended or
 
 def _machine() -> str:
     """Tells apart containers that share a host name but not their process numbers."""
-    return f"{socket.gethostname()} {psutil.Process(psutil.pids()[0]).create_time():.0f}"
+    try:
+        started = psutil.Process(psutil.pids()[0]).create_time()
+    except psutil.Error:  # the first process is hidden: no other can claim to share our process numbers
+        started = psutil.Process().create_time() + os.getpid()
+    return f"{socket.gethostname()} {started:.0f}"
 
 
 def _is_running(pid: int) -> bool:
@@ -35,6 +39,8 @@ def _is_running(pid: int) -> bool:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+    except psutil.AccessDenied:  # another user's
+        return True
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from ctxdask.store.root import Store
 
 
 class RankedTable:
-    def __init__(self, store: Store, name: str) -> None:
-        self._mark = store.finished_mark(name)
-        self._group = store.group(name)
+    def __init__(self, store: Store, name: str, stale: bool = False) -> None:
+        self.store = store
+        self._group, self._mark = store.finished(name, stale)
         self.labels: list[str] = self._read("label_name").tolist()
         self.parts: list[str] = self._read("part").tolist() if "part" in self._mark.variables else []
         self._image_chunks: dict[int, dict[str, np.ndarray]] = {}

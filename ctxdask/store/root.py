@@ -1,16 +1,16 @@
 """A store's root. Its consolidated metadata is the commit: it lists only finished groups."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxdask.core.errors import StoreError
 from ctxdask.fs import Location
 from ctxdask.store import arrays
 from ctxdask.store.group import Block, DamageError, Group, Mark, fingerprint
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _group_node(attributes: Mapping[str, Any], members: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -24,17 +24,35 @@ def _content(marks: Mapping[Block, Mark]) -> str:
     return fingerprint(sorted((block, mark.key, mark.objects) for block, mark in marks.items()))
 
 
+class _Root(NamedTuple):
+    nodes: dict[str, Any]  # the listed groups and arrays, by path
+    stale: dict[
+        str, dict[str, Any]
+    ]  # the attributes of whole, unlisted groups that the latest job did not make
+
+    @property
+    def listed(self) -> dict[str, dict[str, Any]]:
+        return {path: node["attributes"] for path, node in self.nodes.items() if "/" not in path}
+
+    def without(self, names: Iterable[str]) -> "_Root":
+        gone = set(names)
+        return _Root(
+            {path: node for path, node in self.nodes.items() if path.partition("/")[0] not in gone},
+            {name: attributes for name, attributes in self.stale.items() if name not in gone},
+        )
+
+
 @dataclass(frozen=True)
 class Store:
     """Tasks write blocks; only the job's client changes what the root lists."""
 
     folder: Location
 
-    def group(self, name: str) -> Group:
-        return Group(self.folder, name)
+    def group(self, name: str, generation: int = 0) -> Group:
+        return Group(self.folder, name, generation)
 
-    def _nodes(self) -> dict[str, Any] | None:
-        """The listed groups and arrays by path, or None if there is no sound root of ours."""
+    def _root(self) -> _Root | None:
+        """None if there is no sound root of ours."""
         root = self.folder.read_json("zarr.json")
         try:
             version, nodes = root["attributes"]["ctxdask_format"], root["consolidated_metadata"]["metadata"]
@@ -45,66 +63,103 @@ class Store:
                 f"{self.folder} has store format {version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade ctxdask to open it."
             )
-        return nodes if root["attributes"].get("checksum") == fingerprint(nodes) else None
+        sound = root["attributes"].get("checksum") == fingerprint(nodes)
+        return _Root(nodes, root["attributes"].get("stale", {})) if sound else None
 
-    def _commit(self, nodes: Mapping[str, Any]) -> None:
-        attributes = {"ctxdask_format": FORMAT_VERSION, "checksum": fingerprint(nodes)}
-        root = _group_node(attributes, dict(sorted(nodes.items())))
-        self.folder.write({"zarr.json": json.dumps(root, allow_nan=False).encode()})
+    def _required_root(self) -> _Root:
+        root = self._root()
+        if root is None:
+            state = "is damaged or is not a ctxdask store" if self.folder.exists() else "does not exist"
+            raise StoreError(f"{self.folder} {state}.")
+        return root
+
+    def _commit(self, root: _Root) -> None:
+        attributes = {"ctxdask_format": FORMAT_VERSION, "checksum": fingerprint(root.nodes)}
+        stale = {"stale": root.stale} if root.stale else {}
+        node = _group_node(attributes | stale, dict(sorted(root.nodes.items())))
+        self.folder.write({"zarr.json": json.dumps(node, allow_nan=False).encode()})
 
     def create(self) -> None:
         """Make an empty store, unless a sound one is here. Finished blocks outlive a damaged root."""
-        if self._nodes() is None:
-            self._commit({})
+        if self._root() is None:
+            self._commit(_Root({}, {}))
 
-    def listed(self) -> dict[str, dict[str, Any]]:
-        """Each finished group's attributes."""
-        nodes = self._nodes()
-        if nodes is None:
-            state = "is damaged or is not a ctxdask store" if self.folder.exists() else "does not exist"
-            raise StoreError(f"{self.folder} {state}.")
-        return {path: node["attributes"] for path, node in nodes.items() if "/" not in path}
+    def listed(self, stale: bool = False) -> dict[str, dict[str, Any]]:
+        """Each finished group's attributes; with `stale`, also of those that the latest job did not make."""
+        root = self._required_root()
+        return root.listed | root.stale if stale else root.listed
 
-    def finished_mark(self, name: str) -> Mark:
-        """The mark of a listed group that was written whole."""
-        if name not in self.listed():
+    def attributes(self, name: str) -> dict[str, Any]:
+        """Those of a finished or stale group; empty for any other, or if there is no store."""
+        root = self._root() or _Root({}, {})
+        return (root.stale | root.listed).get(name, {})
+
+    def finished(self, name: str, stale: bool = False) -> tuple[Group, Mark]:
+        """A listed group that was written whole, and its mark."""
+        root = self._required_root()
+        if name in root.stale and not stale:
+            raise stale_error(f"{name!r} in {self.folder}")
+        if (attributes := (root.stale | root.listed).get(name)) is None:
             raise StoreError(f"{self.folder} holds no finished {name!r}. Run a job that makes it.")
-        return self.group(name).required_mark()
+        group = self.group(name, attributes.get("generation", 0))
+        return group, group.required_mark()
 
-    def damage(self, verify: bool = False) -> list[DamageError]:
+    def damage(self, verify: bool = False, stale: bool = False) -> list[DamageError]:
         """What is wrong with the listed groups. With `verify`, every byte is checked."""
         found = []
-        for name, attributes in self.listed().items():
-            sound, damage = self.group(name).survey(verify)
+        for name, attributes in self.listed(stale).items():
+            group = self.group(name, attributes.get("generation", 0))
+            sound, damage = group.survey(verify)
             found += damage
             if len(sound) + len(damage) < attributes["blocks_done"]:
-                found.append(DamageError(self.group(name), None, "a done mark is missing or unreadable"))
+                found.append(DamageError(group, None, "a done mark is missing or unreadable"))
             elif not damage and _content(sound) != attributes["content"]:
-                found.append(DamageError(self.group(name), None, "a block was replaced after it was listed"))
+                found.append(DamageError(group, None, "a block was replaced after it was listed"))
         return found
 
     def unlist(self, name: str) -> None:
         """Hide a group from every reader, before it is rewritten."""
-        nodes = self._nodes() or {}
-        hidden = [path for path in nodes if path.partition("/")[0] == name]
-        if hidden:
-            self._commit({path: node for path, node in nodes.items() if path not in hidden})
-            self.folder.delete(f"{path}/zarr.json" for path in hidden)
+        root = self._root()
+        if root and (rest := root.without([name])) != root:
+            self._commit(rest)
+            self.folder.delete(f"{path}/zarr.json" for path in {name, *root.nodes} - rest.nodes.keys())
 
-    def publish(self, name: str, marks: Mapping[Block, Mark], attributes: Mapping[str, Any]) -> None:
+    def retire(self, current: Iterable[str]) -> None:
+        """Keep every group but the `current` ones as stale: on disk, and unlisted."""
+        root, kept = self._required_root(), set(current)
+        if stale := {name: attributes for name, attributes in root.listed.items() if name not in kept}:
+            self._commit(_Root(root.without(stale).nodes, root.stale | stale))
+
+    def publish(
+        self, name: str, marks: Mapping[Block, Mark], attributes: Mapping[str, Any], generation: int = 0
+    ) -> None:
         """List a group whose blocks are all done. Blocks shorter than the longest read as padded."""
         blocks = max((block + 1 for block in marks if block is not None), default=None)
         attributes = {**attributes, "content": _content(marks), "blocks_done": len(marks)}
-        if self.listed().get(name) == attributes:
+        attributes |= {"generation": generation} if generation else {}
+        root = self._required_root()
+        if root.listed.get(name) == attributes:
             return
-        self.unlist(name)
-        self.group(name).sweep(marks.values())
+        group = self.group(name, generation)
+        group.sweep(marks.values())
         members = {name: _group_node(attributes)}
         for mark in list(marks.values())[:1]:
             for variable in mark.variables:
-                shape = tuple(
-                    map(max, zip(*(other.shape(variable) for other in marks.values()), strict=True))
+                shapes = [other.shape(variable) for other in marks.values()]
+                shape = tuple(map(max, zip(*shapes, strict=True)))
+                members[f"{name}/{variable}"] = arrays.metadata(
+                    mark.variable(variable), shape, blocks, generation
                 )
-                members[f"{name}/{variable}"] = arrays.metadata(mark.variable(variable), shape, blocks)
         self.folder.write({f"{path}/zarr.json": json.dumps(node).encode() for path, node in members.items()})
-        self._commit({**(self._nodes() or {}), **members, name: _group_node(attributes, {})})
+        rest = root.without([name])
+        self._commit(_Root({**rest.nodes, **members, name: _group_node(attributes, {})}, rest.stale))
+        self.folder.delete(
+            f"{path}/zarr.json" for path in root.nodes.keys() - rest.nodes.keys() - members.keys()
+        )
+
+
+def stale_error(what: str) -> StoreError:
+    return StoreError(
+        f"{what} is stale: the latest job did not make it, so it may be of other images or labels. "
+        "Run a job that makes it, or ask for it with --stale, or stale=True in Python."
+    )

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -41,7 +42,6 @@ def test_a_plain_script_needs_no_main_guard(clean, finished):
         (["--label", "car", "--top", 3], "label == 'car'", 3),
         (["--image", "a04", "--image", "a06.jpg"], "image in ['a04', 'a06']", None),
         (["--min-score", 0.5, "--label", "person"], "score >= 0.5 and label == 'person'", None),
-        (["--image", "a04.left"], "image == 'a04.left'", None),
         (["--min-score", 2], "score >= 2", None),
     ],
 )
@@ -103,6 +103,13 @@ def test_set_overrides_keys(cli, finished):
     [
         (["status", "nowhere"], "not the output"),
         (["query", "out", "found", "--label", "cra"], "did you mean 'car'"),
+        (["query", "out", "found", "--image", "a04.left"], "no image 'a04.left'"),
+        (["run", "job.toml", "--set", "train.group=t.*"], "captures nothing"),
+        (["run", "job.toml", "--set", "train.group=(x)"], "matches no image's name"),
+        (
+            ["run", "job.toml", "--set", "train.images=simplecache::ftp://me:PW@127.0.0.1/a"],
+            "holds a password",
+        ),
         (["run", "absent.toml"], "Cannot read the job file"),
         (["run", "job.toml", "--set", "top"], "KEY=VALUE"),
         (["evaluate", "--truth", "a", "--detections", "b", "--protocol", "voc"], "'voc07'"),
@@ -113,3 +120,23 @@ def test_errors_are_one_line(cli, clean, monkeypatch, arguments, message):
     code, out, error = cli(*arguments)
     assert (code, out, error.count("\n")) == (1, "", 1)
     assert message in error
+
+
+def test_an_image_without_rows_gives_an_empty_table(cli, clean):
+    name = min({path.stem for path in clean.folder.glob("apply/images/*")} - set(clean.table("found").image))
+    code, out, _ = cli("query", clean.output, "found", "--image", name, "--format", "csv")
+    assert (code, len(out.splitlines())) == (0, 1)
+
+
+def test_output_is_utf_8_under_any_code_page(tmp_path):
+    (tmp_path / "boxes.csv").write_text("image,label,score,x0,y0,x1,y1\na,café,1,0,0,9,9\n", encoding="utf-8")
+    command = [*COMMAND, "evaluate", "--truth", "boxes.csv", "--detections", "boxes.csv"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "café".encode() in subprocess.check_output(command, cwd=tmp_path, env=environment)
+
+
+def test_a_given_model_headlines_what_it_did(cli, clean, fresh):
+    job = f'output = "out"\nmodel = "{clean.output}"\n[rescore]\n[apply]\nimages = "apply/images"\n'
+    (fresh.folder / "job.toml").write_text(job + 'detections = "apply/detections.csv"')
+    out = cli("run", fresh.folder / "job.toml", "--scheduler", fresh.client.scheduler.address)[1]
+    assert out.splitlines()[0] == f"Rescored {len(clean.table('rescored'))} boxes in 24 images."

@@ -110,3 +110,25 @@ def test_a_dry_run_names_the_work_and_does_none(finished):
     assert {"  apply decoding: 2 images", "  rescoring: 2 images"} <= set(lines)
     assert "  training" not in lines
     assert finished.marks() == before
+
+
+def test_a_dry_run_keeps_blocks_that_a_run_would_redo(finished):
+    job = {"rescore": None, "apply__truth": [], "search__top": 1, "block_size": 1, "output": "single"}
+    finished.run(**job)
+    for name in set(finished.table("found", "single").image):
+        (finished.folder / f"apply/images/{name}.jpg").unlink()
+
+    def files():
+        return {path: path.stat().st_mtime_ns for path in (finished.folder / "single").rglob("*")}
+
+    before = files()
+    assert any("searching" in line for line in describe(finished.job(**job)))
+    assert files() == before
+
+
+def test_a_dry_run_counts_no_verdict_of_no_as_a_box(fresh):
+    (fresh.folder / "round.csv").write_text(
+        "image,label,x0,y0,x1,y1,verdict\nt00,car,1,1,20,20,yes\nt01,car,1,1,20,20,no\n"
+    )
+    lines = describe(fresh.job(train__truth="round.csv", rescore=None, apply=None))
+    assert ["car", "1"] in [line.split() for line in lines]

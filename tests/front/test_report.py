@@ -16,6 +16,7 @@ from ctxdask.front.report import examples, page
 from ctxdask.front.report.drawing import Picture
 from ctxdask.front.report.sources import ImageSource
 from ctxdask.front.results import output_at
+from ctxdask.fs import Location
 
 HOSTILE = "<script>document.title='x'</script>\"'"
 
@@ -94,7 +95,12 @@ def test_the_page_stays_under_10_mb(clean, monkeypatch):
     monkeypatch.setattr(page, "failed_images", lambda _: itertools.repeat(("<" * 999, "<" * 999), 10**6))
     noise = np.random.default_rng(0).integers(0, 2, (300, 400, 3), np.uint8) * 255
     monkeypatch.setattr(ImageSource, "pixels", lambda *_: noise)
-    html = page.render(output_at(clean.output), metrics, {"notes": names, "seconds": {}})
+    html = page.render(
+        output_at(clean.output),
+        {"apply": Location(str(clean.folder / "apply/images"))},
+        metrics,
+        {"notes": names, "seconds": {}},
+    )
     assert "Failed images: 1,000,000" in html
     # This job has three labels, so add what the most that are drawn would take.
     per_label = len(re.search(r'id="learned".*?<h2>', html, re.DOTALL)[0]) / 3 + 5000  # with their curves

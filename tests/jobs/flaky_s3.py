@@ -23,6 +23,8 @@ def serve(request, respond):
         if left and method == failing and request["PATH_INFO"].endswith(ending):
             FAILURES[failing, ending] -= 1
             handler = error(500, "InternalError")
+    if method != "PUT" and request["PATH_INFO"].endswith("archived.jpg"):
+        handler = error(403, "InvalidObjectState")
     if handler is moto and method != "HEAD" and next(numbers) % 200 == 0:
         handler = error(503, "SlowDown")
     if handler is not moto:

@@ -2,20 +2,24 @@
 
 import contextlib
 import json
+import logging
 import os
 import signal
 import sys
 from pathlib import Path
 
+import dask
 import distributed
 import pytest
 
 import ctxdask
 from benchmarks.processes import Processes, all_gone, family, free_port, wait_for
 from ctxdask.core.fitted import Step
+from ctxdask.front.results import output_at
 from ctxdask.fs import Location
 from ctxdask.stages import tasks
 from ctxdask.stages.needs import Needs, check_workers
+from ctxdask.store.images import failed_images
 from ctxdask.store.lease import Lease
 from tests.workspace import COMMAND, JOB, assert_same_results
 
@@ -155,3 +159,40 @@ def test_the_slurm_batch_script(processes):
     assert job.wait(120) == 0, job.log()
     for line in ("#SBATCH -p big", "#SBATCH --cpus-per-task=8", "--nthreads 1", "--nworkers 8", "tls://"):
         assert line in job.log()
+
+
+def test_one_archived_object_fails_only_its_image(clean, processes):
+    port = free_port()
+    processes.start(sys.executable, Path(__file__).with_name("flaky_s3.py"), port)
+    s3 = processes.use_s3(port, "secret")
+    s3.mkdir("bucket")
+    for name in ("archived", "b", "c"):
+        s3.put(str(clean.folder / "apply/images/a00.jpg"), f"bucket/images/{name}.jpg")
+    job = f'output = "out"\nmodel = "{clean.output}"\n[apply]\nimages = "s3://bucket/images"\n[search]'
+    (processes.folder / "job.toml").write_text(job)
+    run = processes.start(*COMMAND, "run", processes.folder / "job.toml", "--workers", 1)
+    assert run.wait(300) == 0, run.log()
+    failures = dict(failed_images(output_at(processes.folder / "out").store("apply")))
+    assert failures == {"archived": "it cannot be read: Try again."}
+
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+
+
+def test_an_adaptive_cluster_without_workers_is_woken(finished):
+    with distributed.LocalCluster(0, threads_per_worker=1, **LOOPBACK) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=1000)
+        with distributed.Client(cluster, set_as_default=False) as client:
+            ctxdask.run(finished.job(search__top=2), client)
+    assert len(finished.table("found")) == 6
+
+
+def test_workers_that_are_paused_for_memory_end_the_job(fresh, monkeypatch):
+    monkeypatch.setattr(tasks, "_STALLED_SECONDS", 2)
+    with (
+        dask.config.set({"distributed.worker.memory.terminate": False}),
+        distributed.LocalCluster(1, threads_per_worker=1, memory_limit="150MB", **LOOPBACK) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+        pytest.raises(ctxdask.CtxdaskError, match=r"limit is 150 MB\. A worker needs 1 GB"),
+    ):
+        ctxdask.run(fresh.job(), client)

@@ -9,7 +9,7 @@ from PIL import Image
 
 import ctxdask
 from ctxdask.front.results import output_at
-from ctxdask.front.status import failed_images
+from ctxdask.store.images import failed_images
 from tests.workspace import assert_same_results
 
 DETECTOR = """
@@ -156,7 +156,7 @@ def test_a_disk_that_fills_stops_the_job_and_blames_no_image(clean, fresh):
 
 def test_no_detections_at_all(finished):
     (finished.folder / "apply/detections.csv").write_text("image,label,score,x0,y0,x1,y1\n")
-    assert finished.run()["rescore"]["after"]["mean"] == 0
+    assert finished.run(apply__replace_detections=True)["rescore"]["after"]["mean"] == 0
     assert finished.table("rescored").empty
 
 

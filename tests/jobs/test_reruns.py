@@ -14,9 +14,9 @@ FOUND = {"apply/candidates", "apply/found", "apply/found_metrics"}
 CORNERS = ["x0", "y0", "x1", "y1"]
 
 
-def edit_first_row(path, column):
+def edit_first_row(path, column, change=12):
     table = pd.read_csv(path)
-    table.loc[table[column].first_valid_index(), column] += 12
+    table.loc[table[column].first_valid_index(), column] += change
     table.to_csv(path, index=False)
 
 
@@ -39,7 +39,7 @@ def test_a_changed_setting(finished, overrides, redone):
 
 
 def test_changed_detections_redo_one_block(finished):
-    edit_first_row(finished.folder / "apply/detections.csv", "score")
+    edit_first_row(finished.folder / "apply/detections.csv", "score", 0.01)
     assert finished.rerun() == dict.fromkeys({"apply/detections", *RESCORED}, 1)
 
 

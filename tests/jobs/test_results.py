@@ -3,11 +3,13 @@
 import json
 import shutil
 
+import cv2
 import distributed
 import numpy as np
 import pandas as pd
 import pytest
 import xarray
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import ctxdask
 from ctxdask.formats.images import decode_image
@@ -135,3 +137,59 @@ def test_training_images_are_left_out_of_the_metrics(clean, finished):
     assert "leave out 1" in json.dumps(
         json.loads((finished.output / ".ctxdask/run.json").read_text())["notes"]
     )
+
+
+def test_a_given_models_training_images_are_left_out_too(clean, fresh):
+    shutil.copytree(clean.output / "model.zarr", fresh.folder / "alone.zarr")
+    shutil.copy(fresh.folder / "train/images/t00.jpg", fresh.folder / "apply/images/copy.jpg")
+    with (fresh.folder / "apply/truth.csv").open("a") as truth:
+        truth.write("copy,car,1,1,20,20\n")
+    metrics = fresh.run(train=None, model="alone.zarr")
+    for job in ("rescore", "search"):
+        assert (metrics[job]["left_out"], metrics[job]["after"]) == (1, clean.metrics()[job]["after"])
+
+
+def test_named_groups_share_folds_and_draws(clean, finished):
+    metrics, plain = finished.run(search=None, train__group="^(..)")["rescore"], clean.metrics()["rescore"]
+    assert "only 5 scenes or groups" in metrics["note"]
+    assert metrics["training"]["after"] != plain["training"]["after"]
+
+
+def test_copies_of_an_image_do_not_narrow_the_interval(clean, fresh):
+    for table in ("truth", "detections"):
+        rows = pd.read_csv(path := fresh.folder / f"apply/{table}.csv")
+        pd.concat([rows.assign(image=rows.image + suffix) for suffix in ("", "b", "c", "d")]).to_csv(
+            path, index=False
+        )
+    for path in list(fresh.folder.glob("apply/images/*")):
+        for suffix in "bcd":
+            shutil.copy(path, path.with_stem(path.stem + suffix))
+    interval = fresh.run(train=None, rescore=None, model=str(clean.output))["search"]["interval"]["mean"]
+    assert np.ptp(interval) == pytest.approx(np.ptp(clean.metrics()["search"]["interval"]["mean"]), rel=0.2)
+
+
+def test_scores_and_boxes_on_another_scale_are_refused(clean, finished):
+    rows = pd.read_csv(path := finished.folder / "apply/detections.csv")
+    rows.assign(score=100 * rows.score).to_csv(path, index=False)
+    with pytest.raises(ctxdask.CtxdaskError, match="scores"):
+        finished.run()
+    assert_same_results(finished.output, clean.output)
+    model, rgb = ctxdask.load_model(clean.output), np.zeros((120, 160, 3), np.uint8)
+    with pytest.raises(ctxdask.CtxdaskError, match="scores"):
+        model.rescore(rgb, [[5, 5, 40, 40]], [87.0], "car")
+    with pytest.raises(ctxdask.CtxdaskError, match="normalised"):
+        model.rescore(rgb, [[0.1, 0.1, 0.4, 0.4]], [0.5], "car")
+
+
+def test_a_model_in_memory_keeps_to_one_thread_and_restores_the_rest(clean, monkeypatch):
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"} | {
+            cv2.getNumThreads()
+        }
+
+    model, during = ctxdask.load_model(clean.output), []
+    monkeypatch.setattr(model.rescorer, "check_scores", lambda _: during.append(threads()))
+    with threadpool_limits(2):
+        before = threads()
+        model.rescore(np.zeros((120, 160, 3), np.uint8), [[5, 5, 40, 40]], [0.5], "car")
+        assert (during, threads()) == ([{1}], before)

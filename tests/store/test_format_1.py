@@ -33,3 +33,12 @@ def test_its_model_gives_its_results(old):
     np.testing.assert_allclose(scores, rows.score, atol=0.05)  # processors round differently
     best = ctxdask.table(old / "out", "found", image="a0", top=1).score.item()
     assert model.search(rgb).scores[0] == pytest.approx(best, abs=0.05)
+
+
+def test_its_model_applies_into_its_own_output(old, client):
+    before = ctxdask.table(old / "out", "rescored")
+    before.assign(score=before.detector_score).iloc[:, :7].to_csv(old / "boxes.csv", index=False)
+    apply = {"images": "images", "detections": "boxes.csv"}
+    keys = {"output": "out", "model": "out", "apply": apply, "rescore": {}, "search": {}}
+    ctxdask.run(ctxdask.Job.from_dict(keys, old), client)
+    np.testing.assert_allclose(ctxdask.table(old / "out", "rescored").score, before.score, atol=0.05)

@@ -123,3 +123,20 @@ def test_a_newer_format_is_refused_and_not_overwritten(store):
     for action in (store.listed, store.create):
         with pytest.raises(StoreError, match="Upgrade ctxdask"):
             action()
+
+
+def test_a_generation_is_read_until_the_next_is_listed(store):
+    def shown():
+        group, mark = store.finished("g")
+        plain = xarray.open_datatree(store.folder.url, engine="zarr")["g"]
+        assert group.read(mark=mark)["value"].tolist() == plain["value"].values.tolist()
+        assert not store.damage(verify=True)
+        return plain["value"].shape[0], plain["scalar"].item()
+
+    scalar, previous = Variable("scalar", (), "int64", "a number"), None
+    for generation, rows in zip([0, 1, 0], [70_000, 5, 3], strict=True):
+        columns = [(VALUE, np.full((rows, 2), rows)), (scalar, rows)]
+        mark = store.group("g", generation).write(None, "key", columns)
+        assert previous is None or shown() == previous
+        store.publish("g", {None: mark}, {}, generation)
+        assert shown() == (previous := (rows, rows))

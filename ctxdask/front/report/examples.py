@@ -15,6 +15,7 @@ from ctxdask.front.model import Model
 from ctxdask.front.report.drawing import CYAN, GREEN, Picture, around
 from ctxdask.front.report.sources import ImageSource, first_names
 from ctxdask.front.results import frames
+from ctxdask.fs import Location
 from ctxdask.store.ranked import RankedTable
 from ctxdask.store.root import Store
 
@@ -33,9 +34,11 @@ def _as_url(picture: Picture) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _with_pixels(store: Store, rows: pd.DataFrame) -> Iterator[tuple[dict[Any, Any], np.ndarray, np.ndarray]]:
+def _with_pixels(
+    store: Store, folder: Location, rows: pd.DataFrame
+) -> Iterator[tuple[dict[Any, Any], np.ndarray, np.ndarray]]:
     """Each row with its box and its image. One that has become unreadable is passed over."""
-    source = ImageSource(store, rows["image"])
+    source = ImageSource(store, rows["image"], folder)
     for row in rows.to_dict("records"):
         with contextlib.suppress(ImageError):
             yield row, np.array([row[corner] for corner in CORNERS]), source.pixels(row["image"])
@@ -47,21 +50,25 @@ def _extremes(rows: pd.DataFrame, sign: int, per_label: int) -> pd.DataFrame:
     return moved.drop_duplicates("image").groupby("label").head(per_label).head(_MOVED)
 
 
-def _training_rows(store: Store, model: Model) -> Iterator[pd.DataFrame]:
-    source = ImageSource(store, names := first_names(store, TRAINING_IMAGES_SHOWN))
+def _training_rows(store: Store, folder: Location, model: Model) -> Iterator[pd.DataFrame]:
+    source = ImageSource(store, names := first_names(store, TRAINING_IMAGES_SHOWN), folder)
     for name in names:
         with contextlib.suppress(ImageError):
             yield source.rescored(name, model)
 
 
-def moved_boxes(store: Store, model: Model) -> dict[str, list[dict[str, Any]]]:
+def moved_boxes(store: Store, folder: Location, model: Model) -> dict[str, list[dict[str, Any]]]:
     """From a store's `rescored` table, or failing that, from its first images.
 
     `before` is what the detector's score alone would have meant, on the new score's scale.
     """
     rescorer, per_label = model.rescorer, -(-_MOVED // len(model.labels))
     packed = "rescored" in store.listed()
-    batches = frames(RankedTable(store, "rescored"), model.labels) if packed else _training_rows(store, model)
+    batches = (
+        frames(RankedTable(store, "rescored"), model.labels)
+        if packed
+        else _training_rows(store, folder, model)
+    )
     candidates = []
     for batch in filter(len, batches):
         label = pd.Index(model.labels).get_indexer(pd.Index(batch["label"]))
@@ -84,13 +91,13 @@ def moved_boxes(store: Store, model: Model) -> dict[str, list[dict[str, Any]]]:
     return {
         direction: [
             card(*each, colour)
-            for each in _with_pixels(store, _extremes(pd.concat(candidates), sign, per_label))
+            for each in _with_pixels(store, folder, _extremes(pd.concat(candidates), sign, per_label))
         ]
         for direction, sign, colour in (("raised", 1, GREEN), ("lowered", -1, CYAN))
     }
 
 
-def best_finds(store: Store, labels: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+def best_finds(store: Store, folder: Location, labels: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
     count = min(_FINDS_PER_LABEL * (2 if len(labels) < 4 else 1), _MOST_FINDS // len(labels))
     best = pd.DataFrame()
     for batch in frames(RankedTable(store, "found"), labels):
@@ -98,7 +105,7 @@ def best_finds(store: Store, labels: Sequence[str]) -> dict[str, list[dict[str, 
         if len(best) == count * len(labels):
             break
     finds: dict[str, list[dict[str, Any]]] = {label: [] for label in labels}
-    for row, box, rgb in _with_pixels(store, best):
+    for row, box, rgb in _with_pixels(store, folder, best):
         finds[row["label"]].append(
             {**row, "picture": _as_url(Picture(rgb, (240, 180), around(box, rgb, 1.5)).box(box))}
         )

@@ -13,11 +13,12 @@ from ctxdask.front.model import Model
 from ctxdask.front.report.examples import TRAINING_IMAGES_SHOWN, best_finds, moved_boxes
 from ctxdask.front.report.learned import learned_context
 from ctxdask.front.report.sources import can_rescore_training
-from ctxdask.front.status import failed_images
 from ctxdask.front.summary import MEASURES, headline
+from ctxdask.fs import Location
 from ctxdask.stages.models import finished_models
 from ctxdask.stages.runner import Runner
 from ctxdask.store.group import fingerprint
+from ctxdask.store.images import failed_images
 from ctxdask.store.output import REPORT, Output
 
 # These caps keep the page under 10 MB for any collection.
@@ -36,7 +37,7 @@ def _polyline(xs: Sequence[float], ys: Sequence[float], reach: float) -> str:
 def _comparison(output: Output, job: str, metrics: Mapping[str, Any]) -> dict[str, Any] | None:
     """The figures on [apply], or for rescoring without them, those out of fold."""
     if metrics.get("after", {}).get("mean") is not None:
-        curves = output.store("apply").group(f"{_TABLES[job]}_metrics").required_mark().notes["curves"]
+        curves = output.store("apply").finished(f"{_TABLES[job]}_metrics")[1].notes["curves"]
         return {**metrics, "intervals": metrics["interval"]["labels"], "curves": curves}
     training = metrics["training"]
     return training if job == "rescore" and training.get("after", {}).get("mean") is not None else None
@@ -49,15 +50,17 @@ def _labels_to_draw(labels: Sequence[str], result: Mapping[str, Any]) -> list[st
     return sorted(ranked[:_LABELS_DRAWN])
 
 
-def _moved(output: Output, metrics: Mapping[str, Any]) -> dict[str, Any]:
+def _moved(output: Output, folders: Mapping[str, Location], metrics: Mapping[str, Any]) -> dict[str, Any]:
     model = Model(output.folder.url)
     if "rescored" in metrics["tables"]:
-        return moved_boxes(output.store("apply"), model)
+        return moved_boxes(output.store("apply"), folders["apply"], model)
     train = output.store("train")
-    return moved_boxes(train, model) if can_rescore_training(train, model) else {}
+    return moved_boxes(train, folders["train"], model) if can_rescore_training(train, model) else {}
 
 
-def render(output: Output, metrics: Mapping[str, Any], journal: Mapping[str, Any]) -> str:
+def render(
+    output: Output, folders: Mapping[str, Location], metrics: Mapping[str, Any], journal: Mapping[str, Any]
+) -> str:
     models = finished_models(output.store("model"))
     jobs = {job: metrics[job] for job in _TABLES if job in metrics}
     comparisons = {job: _comparison(output, job, figures) for job, figures in jobs.items()}
@@ -81,15 +84,15 @@ def render(output: Output, metrics: Mapping[str, Any], journal: Mapping[str, Any
         metrics=metrics,
         journal=journal,
         jobs=jobs,
-        headlines={job: headline(job, figures) for job, figures in jobs.items()},
+        headlines={job: headline(job, metrics) for job in jobs},
         comparisons=comparisons,
         labels=labels,
         drawn=drawn,
         listed=_LABELS_LISTED,
         learned=learned_context(models["rescore"].load(), drawn) if "rescore" in jobs else {},
-        moved=_moved(output, metrics) if "rescore" in jobs else {},
+        moved=_moved(output, folders, metrics) if "rescore" in jobs else {},
         training_images_shown=TRAINING_IMAGES_SHOWN,
-        finds=best_finds(apply, drawn) if "found" in metrics["tables"] else {},
+        finds=best_finds(apply, folders["apply"], drawn) if "found" in metrics["tables"] else {},
         failures=list(itertools.islice(failures, _FAILURES_LISTED)),
         cue_meaning=lambda cue: inspect.getdoc(inspect.getmodule(cue_type(cue))),
         measures=MEASURES,
@@ -97,19 +100,25 @@ def render(output: Output, metrics: Mapping[str, Any], journal: Mapping[str, Any
     )
 
 
-def _write(output: Output, key: str, metrics: Mapping[str, Any], journal: Mapping[str, Any]) -> None:
-    output.folder.write({REPORT: f"{render(output, metrics, journal)}\n{_ending(key)}".encode()})
+def _write(
+    output: Output,
+    folders: Mapping[str, Location],
+    key: str,
+    metrics: Mapping[str, Any],
+    journal: Mapping[str, Any],
+) -> None:
+    output.folder.write({REPORT: f"{render(output, folders, metrics, journal)}\n{_ending(key)}".encode()})
 
 
 def _ending(key: str) -> str:
     return f"<!-- results {key} -->\n"
 
 
-def update_report(runner: Runner, metrics: Mapping[str, Any]) -> None:
+def update_report(runner: Runner, folders: Mapping[str, Location], metrics: Mapping[str, Any]) -> None:
     """Draw it on a worker, unless it already shows these results."""
     output = runner.output
     key = fingerprint(
         metrics, [output.store("apply").listed()[table]["content"] for table in metrics["tables"]]
     )
     if not (output.folder.read([REPORT])[0] or b"").endswith(_ending(key).encode()):
-        runner.run_task("report", partial(_write, output, key, metrics, runner.journal))
+        runner.run_tasks("report", {0: partial(_write, output, folders, key, metrics, runner.journal)})

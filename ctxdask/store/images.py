@@ -1,0 +1,36 @@
+"""Reading a store's image table."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ctxdask.store.group import Block
+from ctxdask.store.root import Store
+
+
+class StoredImage(NamedTuple):
+    name: str
+    path: str  # below the image folder
+    block: Block
+    slot: int
+
+
+def live_images(store: Store) -> Iterator[StoredImage]:
+    """The images of the latest job, block by block."""
+    table = store.group("images")
+    for block, mark in sorted(table.marks().items()):
+        rows = table.read(block, ("name", "path", "live"), mark)
+        names, paths = rows["name"].tolist(), rows["path"].tolist()
+        for slot in np.flatnonzero(rows["live"]).tolist():
+            yield StoredImage(names[slot], paths[slot], block, slot)
+
+
+def failed_images(store: Store) -> Iterator[tuple[str, str]]:
+    """The name of each live image that failed, and the cause."""
+    for block, mark in sorted(store.group("decoded").marks().items()):
+        if mark.notes["errors"]:
+            rows = store.group("images").read(block, ("name", "live"))
+            for slot, error in mark.notes["errors"].items():
+                if rows["live"][int(slot)]:
+                    yield rows["name"][int(slot)], error

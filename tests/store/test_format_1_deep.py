@@ -1,0 +1,50 @@
+"""A whole DINOv2 output of both jobs, with its inputs, as release 0.1.0 left it. Never make it again."""
+
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ctxdask
+from ctxdask.formats.images import decode_image
+from tests.workspace import Workspace
+
+
+@pytest.fixture
+def old(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "fixtures/format-1-deep.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_its_stores_open(old):
+    tree = ctxdask.open(old / "out").load()
+    assert tree["train/patches"]["value"].shape[-1] == 128
+    assert len(ctxdask.table(old / "out", "found")) == 30
+
+
+def test_its_model_gives_its_deep_results(old):
+    pytest.importorskip("transformers")
+    model, rgb = ctxdask.load_model(old / "out"), decode_image((old / "apply/images/a0.jpg").read_bytes())
+    rows = ctxdask.table(old / "out", "rescored", image="a0")
+    scores = model.rescore(rgb, rows[["x0", "y0", "x1", "y1"]], rows.detector_score, rows.label)
+    np.testing.assert_allclose(scores, rows.score, atol=0.05)
+    best = ctxdask.table(old / "out", "found", image="a0", top=1).score.item()
+    assert model.search(rgb).scores[0] == pytest.approx(best, abs=0.05)
+
+
+def test_its_job_reruns_without_decoding_an_image(old, client):
+    workspace = Workspace(old, client)
+    before = workspace.metrics()
+    made = workspace.rerun()
+    assert not {group.partition("/")[2] for group in made} & {"decoded", "patches", "gist", "dinov2"}
+    assert workspace.metrics()["rescore"]["before"] == before["rescore"]["before"]
+    assert workspace.metrics()["rescore"]["gain"] == pytest.approx(before["rescore"]["gain"], abs=0.05)
+
+
+def test_its_model_knows_its_training_images_from_its_output(old, client):
+    pytest.importorskip("transformers")
+    train = {f"apply__{key}": f"train/{key}{suffix}" for key, suffix in [("images", ""), ("truth", ".csv")]}
+    metrics = Workspace(old, client).run(train=None, rescore=None, model="out", output="new", **train)
+    assert (metrics["search"]["images"], metrics["search"]["left_out"]) == (0, 24)
