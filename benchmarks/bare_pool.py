@@ -10,18 +10,18 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Fitted, Step
+from ctxdask.core.random import hash_order
 from ctxdask.core.scene import Example, Scene, TrainingSet
-from ctxdask.core.seeds import shuffled
 from ctxdask.features import index
 from ctxdask.formats.split import Split
 from ctxdask.localize import training as search_training
 from ctxdask.localize.model import Searcher
+from ctxdask.pipeline.extract.extractor import DescriptorSampler, Extractor
+from ctxdask.pipeline.plan import Plan
 from ctxdask.rescoring import training as rescore_training
 from ctxdask.rescoring.every_box import rescore_every_box
 from ctxdask.rescoring.model import Rescorer
-from ctxdask.stages.imaging import Imaging, Sampling
-from ctxdask.stages.plan import Plan
-from ctxdask.store.tables import boxes_of_image
+from ctxdask.store.ragged import boxes_of_image
 
 BATCH = 32
 shared: dict[str, Any] = {}  # forked processes inherit it, so nothing large is sent to them
@@ -81,13 +81,13 @@ def run_bare(plan: Plan, cells: int, workers: int) -> np.ndarray:
     shared.update({name: part.split for name, part in plan.parts.items()}, per_image=plan.search.per_image)
     train = shared["train"]
     spec = index.IndexSpec("sift", cells, plan.search.words)
-    sampled = sorted(shuffled(train.images.names, plan.seed, "vocabulary")[: index.SAMPLE_IMAGES["sift"]])
-    samples = np.concatenate(_over_images(workers, Sampling(spec, plan.seed), "train", sampled))
-    imaging = Imaging(plan.rescore.layers, (index.fit_vocabulary(spec, samples, plan.seed),))
+    sampled = sorted(hash_order(train.images.names, plan.seed, "vocabulary")[: index.SAMPLE_IMAGES["sift"]])
+    samples = np.concatenate(_over_images(workers, DescriptorSampler(spec, plan.seed), "train", sampled))
+    extractor = Extractor(plan.rescore.layers, (index.fit_vocabulary(spec, samples, plan.seed),))
     scenes = {}
     for name in plan.parts:
         names = shared[name].images.names
-        seen = _over_images(workers, imaging, name, list(range(len(names))))
+        seen = _over_images(workers, extractor, name, list(range(len(names))))
         scenes[name] = [Scene(n, s.width, s.height, s.layers) for n, s in zip(names, seen, strict=True)]
     examples = (
         Example(scene, boxes_of_image(train.truth, place), boxes_of_image(train.detections, place))

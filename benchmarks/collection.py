@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_limits
 
 import ctxdask
 from ctxdask.core.scene import Scene
-from ctxdask.front.results import output_at
+from ctxdask.execution.cluster import local_client
 from ctxdask.localize.collection import best_boxes, weight_map
-from ctxdask.stages.cluster import local_client
-from ctxdask.stages.models import finished_models
-from ctxdask.stages.search import load_searcher
+from ctxdask.pipeline.models import finished_models
+from ctxdask.pipeline.query import output_at
+from ctxdask.pipeline.search import load_searcher
 from ctxdask.store.output import Output
-from ctxdask.store.tables import stored_layer
+from ctxdask.store.ragged import stored_layer
 
 IMAGES = 10_000
 ONE_LABEL = {"labels": ["car"]}

@@ -12,8 +12,8 @@ from typing import Any
 import distributed
 
 import ctxdask
-from ctxdask.front.run import execute
-from ctxdask.stages.cluster import local_client
+from ctxdask.api.run import execute
+from ctxdask.execution.cluster import local_client
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 

@@ -21,8 +21,8 @@ import xarray
 from harness import print_table
 from processes import Processes, wait_for
 
-from ctxdask.front.demo import JOB, write_scenes
-from ctxdask.front.results import output_at
+from ctxdask.cli.demo import JOB, write_scenes
+from ctxdask.pipeline.query import output_at
 
 VICTIMS = ("worker", "client", "scheduler")
 KILLS_PER_JOB = 5

@@ -20,7 +20,7 @@ from ctxdask.features.index import Indexer
 from ctxdask.features.sift import CELL_PIXELS
 from ctxdask.formats.images import decode_image
 from ctxdask.fs import Location
-from ctxdask.stages.models import finished_models, open_model_store
+from ctxdask.pipeline.models import finished_models, open_model_store
 
 IMAGES, SLOW_IMAGES = 30, 4
 DEEP_CELLS = 28

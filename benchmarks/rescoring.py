@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from harness import Bench, gain, on_cluster, parse_arguments, points, print_table
 
+from ctxdask.api.planning import make_plan
 from ctxdask.formats.images import decode_image, image_size
 from ctxdask.formats.split import Split
-from ctxdask.front.planning import make_plan
 
 SETS = ("campus", "inria", "voc2007")
 SEEDS = 5

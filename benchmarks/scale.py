@@ -19,9 +19,9 @@ import pandas as pd
 import psutil
 from harness import print_table
 
+from ctxdask.cli.demo import write_scenes
 from ctxdask.core.boxes import CORNERS
-from ctxdask.front.demo import write_scenes
-from ctxdask.front.results import output_at, ranked_table
+from ctxdask.pipeline.query import output_at, result_reader
 from ctxdask.simulate import LABELS, simulate
 
 PIXELS = (64, 48)
@@ -104,8 +104,8 @@ def measure(work: Path, count: int) -> dict[str, float]:
         write_collection(folder, count)
     seconds, peaks = run_watched(folder / "job.toml")
     output = output_at(folder / "out")
-    assert len(ranked_table(output, "rescored")) == DETECTIONS * count
-    assert len(ranked_table(output, "found")) == 100 * len(LABELS)
+    assert len(result_reader(output, "rescored")) == DETECTIONS * count
+    assert len(result_reader(output, "found")) == 100 * len(LABELS)
     journal, sizes = output.read_journal(), [entry.size for entry in output.folder.entries().values()]
     return {
         **{f"{stage}, s": value for stage, value in journal["seconds"].items()},

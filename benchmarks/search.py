@@ -8,9 +8,9 @@ import pandas as pd
 from harness import Bench, on_cluster, parse_arguments, print_table
 
 import ctxdask
+from ctxdask.api.planning import make_plan
 from ctxdask.core.boxes import CORNERS, Boxes, Flag
 from ctxdask.formats.split import Split
-from ctxdask.front.planning import make_plan
 from ctxdask.metrics.evaluation import evaluate
 from ctxdask.metrics.matching import match
 from ctxdask.metrics.settings import EvaluateSettings
@@ -26,13 +26,10 @@ def full_labels(bench: Bench, features: str) -> None:
             for protocol in protocols:
                 result = bench.run(f"{name}-search", **job, evaluate__protocol=protocol)["search"]
                 interval = "{:.3f} to {:.3f}".format(*result["interval"]["mean"])
-                error = f"{result['calibration']['error']:.3f}"
-                yield [name, protocol, f"{result['after']['mean']:.3f}", interval, error]
+                yield [name, protocol, f"{result['after']['mean']:.3f}", interval]
                 job |= {"train": None, "model": str(bench.work / name / "model.zarr")}
 
-    print_table(
-        f"Search with {features}", ["Set", "Protocol", "Value", "95% interval", "Calibration error"], rows()
-    )
+    print_table(f"Search with {features}", ["Set", "Protocol", "Value", "95% interval"], rows())
 
 
 def as_boxes(table: pd.DataFrame, split: Split) -> Boxes:

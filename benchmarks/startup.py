@@ -44,7 +44,7 @@ def write_large_table(folder: Path) -> None:
         image_failed=sides == 0,
     )
     store.create()
-    store.publish("found", {None: store.group("found").write(None, "generated", columns)}, {})
+    store.commit("found", {None: store.group("found").write(None, "generated", columns)}, {})
 
 
 def main() -> None:

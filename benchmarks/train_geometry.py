@@ -16,7 +16,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
-from ctxdask.core.seeds import generator, shuffled
+from ctxdask.core.random import hash_order, keyed_rng
 from ctxdask.maps import geometry
 from ctxdask.maps.thumbnail import Thumbnail, resized
 
@@ -42,7 +42,7 @@ def varied(rgb: np.ndarray, labels: np.ndarray, random: np.random.Generator) -> 
 def training_cells(paths: list[Path]) -> tuple[np.ndarray, np.ndarray]:
     features, classes = [], []
     for path in paths:
-        random, original = generator(0, "views", path.stem), read(path)
+        random, original = keyed_rng(0, "views", path.stem), read(path)
         for view in range(VIEWS_PER_IMAGE):
             rgb, labels = varied(*original, random) if view else original
             cells = geometry.cell_features(Thumbnail(rgb))
@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path(geometry.__file__).parent / geometry.WEIGHTS_FILE)
     arguments = parser.parse_args()
     paths = sorted((arguments.data / "surfaces" / "images").glob("*.jpg"))
-    paths = [paths[i] for i in shuffled((path.stem for path in paths), 0, "held out")]
+    paths = [paths[i] for i in hash_order((path.stem for path in paths), 0, "held out")]
     held_out, training = paths[: len(paths) // 5], paths[len(paths) // 5 :]
     weights = train(*training_cells(training))
     np.savez(arguments.output, **weights)

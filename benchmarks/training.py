@@ -11,17 +11,17 @@ import numpy as np
 from harness import Bench, parse_arguments, print_table
 from threadpoolctl import threadpool_limits
 
+from ctxdask.api.planning import make_plan
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import run_steps
+from ctxdask.core.random import hash_order, keyed_rng
 from ctxdask.core.scene import Example, Scene, TrainingSet
-from ctxdask.core.seeds import generator, shuffled
 from ctxdask.features.index import IndexSpec, fit_vocabulary
-from ctxdask.front.planning import make_plan
 from ctxdask.localize import training as search_training
+from ctxdask.pipeline.extract.extractor import DescriptorSampler, Extractor
+from ctxdask.pipeline.plan import Plan
 from ctxdask.rescoring import training as rescore_training
-from ctxdask.stages.imaging import Imaging, Sampling
-from ctxdask.stages.plan import Plan
-from ctxdask.store.tables import boxes_of_image
+from ctxdask.store.ragged import boxes_of_image
 
 IMAGES = 300
 METHODS = {"rescore": rescore_training, "search": search_training}
@@ -30,12 +30,14 @@ METHODS = {"rescore": rescore_training, "search": search_training}
 def sample_of(plan: Plan) -> TrainingSet:
     assert plan.rescore is not None
     split, spec = plan.parts["train"].split, IndexSpec()
-    places = sorted(shuffled(split.images.names, plan.seed, "benchmark")[:IMAGES])
+    places = sorted(hash_order(split.images.names, plan.seed, "benchmark")[:IMAGES])
     files = [(split.images.names[p], Path(split.folder, split.images.paths[p]).read_bytes()) for p in places]
-    vocabulary = fit_vocabulary(spec, np.concatenate(Sampling(spec, plan.seed)(files[:50])), plan.seed)
-    imaging, examples = Imaging(plan.rescore.layers, (vocabulary,)), []
+    vocabulary = fit_vocabulary(
+        spec, np.concatenate(DescriptorSampler(spec, plan.seed)(files[:50])), plan.seed
+    )
+    extractor, examples = Extractor(plan.rescore.layers, (vocabulary,)), []
     for place, file in zip(places, files, strict=True):
-        (seen,) = imaging([file])
+        (seen,) = extractor([file])
         boxes = (boxes_of_image(table, place) for table in (split.truth, split.detections))
         examples.append(Example(Scene(file[0], seen.width, seen.height, seen.layers), *boxes))
     return TrainingSet(tuple(examples), plan.labels, plan.seed)
@@ -45,7 +47,7 @@ def with_split_labels(training: TrainingSet, ways: int) -> TrainingSet:
     """Each image draws which of its `ways` parts each label stands for there."""
     examples = []
     for each in training.examples:
-        part = generator(training.seed, each.scene.name).integers(ways, size=len(training.labels), dtype="i4")
+        part = keyed_rng(training.seed, each.scene.name).integers(ways, size=len(training.labels), dtype="i4")
         truth, found = (
             replace(b, label=b.label * ways + part[b.label]) for b in (each.truth, each.detections)
         )
@@ -58,7 +60,7 @@ def with_copied_boxes(training: TrainingSet, copies: int) -> TrainingSet:
     """Each copy moves an image's truth and detections alike, by up to a quarter of its sides."""
     examples = []
     for each in training.examples:
-        shares = generator(training.seed, each.scene.name).uniform(-0.25, 0.25, (copies - 1, 2))
+        shares = keyed_rng(training.seed, each.scene.name).uniform(-0.25, 0.25, (copies - 1, 2))
         shifts = [0, *np.tile(shares * (each.scene.width, each.scene.height), 2)]
         truth, found = (
             Boxes.join([replace(boxes, box=boxes.box + shift) for shift in shifts])

@@ -11,9 +11,9 @@ from harness import Bench, parse_arguments, print_table
 from threadpoolctl import threadpool_limits
 
 import ctxdask
-from ctxdask.front.planning import make_plan
-from ctxdask.front.results import output_at
-from ctxdask.front.run import execute
+from ctxdask.api.planning import make_plan
+from ctxdask.api.run import execute
+from ctxdask.pipeline.query import output_at
 
 WHOLE = "the whole job"
 

@@ -8,27 +8,27 @@ __version__ = "0.1.0"
 # Imported on first use, so that the command line starts at once.
 _MODULES = {
     "CtxdaskError": "core.errors",
-    "Job": "front.job",
-    "Model": "front.model",
+    "Job": "api.job",
+    "Model": "pipeline.inference",
     "best_box": "localize.best_box",
-    "load_model": "front.model",
-    "open": "front.results",
-    "run": "front.run",
+    "load_model": "pipeline.inference",
+    "open": "api.results",
+    "run": "api.run",
     "surface_layout": "maps.geometry",
-    "table": "front.results",
+    "table": "api.results",
 }
 __all__ = [
     "CtxdaskError", "Job", "Model", "best_box", "load_model", "open", "run", "surface_layout", "table",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
+    from ctxdask.api.job import Job
+    from ctxdask.api.results import open, table
+    from ctxdask.api.run import run
     from ctxdask.core.errors import CtxdaskError
-    from ctxdask.front.job import Job
-    from ctxdask.front.model import Model, load_model
-    from ctxdask.front.results import open, table
-    from ctxdask.front.run import run
     from ctxdask.localize.best_box import best_box
     from ctxdask.maps.geometry import surface_layout
+    from ctxdask.pipeline.inference import Model, load_model
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 import sys
 
-from ctxdask.front.cli import main
+from ctxdask.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -21,7 +21,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from ctxdask.core.errors import InputError, StoreError
-from ctxdask.core.text import redact
+from ctxdask.core.messages import redact
 
 MAX_FOLDER_DEPTH = 32
 MAX_SMALL_FILE_BYTES = 16 * 2**20  # one image's annotations, or a list of label names

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from ctxdask.api.job import Data, Job
 from ctxdask.features.index import LAYERS
-from ctxdask.front.job import Data, Job
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.maps.layers import MAP_MEANINGS
 from ctxdask.metrics.settings import EvaluateSettings

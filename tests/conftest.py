@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from ctxdask.front.demo import write_scenes
-from ctxdask.stages.cluster import local_client
+from ctxdask.cli.demo import write_scenes
+from ctxdask.execution.cluster import local_client
 from tests.workspace import JOB, SIZE, Workspace
 
 

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from ctxdask.core.errors import InputError, StoreError
-from ctxdask.core.text import redact
+from ctxdask.core.messages import redact
 from ctxdask.formats.images import list_images
 from ctxdask.fs import Location
 

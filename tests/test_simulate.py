@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
-from ctxdask.core.boxes import overlaps
+from ctxdask.core.boxes import pairwise_iou
 from ctxdask.core.errors import InputError
 from ctxdask.simulate import LABELS, simulate
 
@@ -43,7 +43,7 @@ def test_the_detector_finds_the_objects_but_ranks_them_poorly(images, label):
     right, scores, counts = [], [], []
     for image in images:
         truth, found = (boxes[boxes.label == label] for boxes in (image.truth, image.detections))
-        right.extend((overlaps(found.box, truth.box) >= 0.5).any(1))
+        right.extend((pairwise_iou(found.box, truth.box) >= 0.5).any(1))
         scores.extend(found.score)
         counts.append(len(truth))
     assert 0.3 < np.mean(np.array(counts) > 0) < 0.9

@@ -10,7 +10,7 @@ import distributed
 import pandas as pd
 
 import ctxdask
-from ctxdask.front.run import execute
+from ctxdask.api.run import execute
 
 SIZE = (160, 120)
 COMMAND = [sys.executable, "-m", "ctxdask"]

@@ -86,7 +86,7 @@ def intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.maximum(sides[..., 0], 0) * np.maximum(sides[..., 1], 0)
 
 
-def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def pairwise_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The (n, m) intersections over union of (n, 4) and (m, 4) boxes."""
     shared = intersections(first, second)
     return shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-300)

@@ -1,6 +1,6 @@
 """The errors that users are meant to read."""
 
-from ctxdask.core.text import redact
+from ctxdask.core.messages import redact
 
 
 class CtxdaskError(Exception):

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from ctxdask.core.errors import InputError
-from ctxdask.core.text import did_you_mean
+from ctxdask.core.messages import did_you_mean
 
 Section = TypeVar("Section", bound="Settings")
 

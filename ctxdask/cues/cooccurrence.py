@@ -7,7 +7,7 @@ import numpy as np
 from ctxdask.context.cooccurrence import Cooccurrence
 from ctxdask.context.sampling import centres
 from ctxdask.core.fitted import Parameter
-from ctxdask.core.seeds import generator
+from ctxdask.core.random import keyed_rng
 from ctxdask.cues.base import MAX_VOTERS, Cue, Lesson, Model, View
 from ctxdask.rescoring.settings import RescoreSettings
 
@@ -29,7 +29,7 @@ class CooccurrenceCue(Cue):
             places = centres(objects.box) / lesson.view.size
             pairs = np.argwhere(~np.eye(len(objects), dtype=bool))
             if share < 1:
-                pairs = pairs[generator(seed, "pairs", lesson.view.scene.name).random(len(pairs)) < share]
+                pairs = pairs[keyed_rng(seed, "pairs", lesson.view.scene.name).random(len(pairs)) < share]
             studied.append((places[pairs[:, 1]] - places[pairs[:, 0]], objects.label[pairs], objects.label))
         return studied
 

@@ -9,7 +9,7 @@ from scipy.special import expit
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Parameter
 from ctxdask.core.jit import fast_kernel
-from ctxdask.core.seeds import generator
+from ctxdask.core.random import keyed_rng
 from ctxdask.cues.base import Cue, Lesson, Model, View
 from ctxdask.fusion.learned import informative_rows
 from ctxdask.fusion.logistic import fit_logistic
@@ -70,7 +70,7 @@ class LabelsCue(Cue):
             :MAX_COMPANIONS
         ]
         known = np.flatnonzero(outcome >= 0)
-        sample, weight = informative_rows(log_odds[known], outcome[known] == 1, generator(seed, "labels"))
+        sample, weight = informative_rows(log_odds[known], outcome[known] == 1, keyed_rng(seed, "labels"))
         rows = known[sample]
         chosen = np.split(
             np.isin(np.arange(len(found)), rows), np.cumsum([len(x.outcome) for x in lessons])[:-1]

@@ -9,10 +9,10 @@ import numpy as np
 
 from ctxdask.context.prior import ContextSVM, to_unit
 from ctxdask.context.sampling import sides
-from ctxdask.core.boxes import Boxes, overlaps
+from ctxdask.core.boxes import Boxes, pairwise_iou
 from ctxdask.core.fitted import Parameter
+from ctxdask.core.random import keyed_rng
 from ctxdask.core.scene import Scene
-from ctxdask.core.seeds import generator
 from ctxdask.cues.base import MAX_VOTERS, Cue, Lesson, Model, View
 
 MAX_OF_A_KIND = 2000  # examples for one SVM
@@ -71,7 +71,7 @@ class LinearCue(Cue):
             vectors[rows] = self.describe(lesson.view.scene, boxes.box[rows])
             present[image, lesson.truth.label if lesson.complete else slice(None)] = True
             drawn = rows[boxes.flag[rows] == Kind.BACKGROUND]
-            row, other = np.nonzero(overlaps(boxes.box[drawn], lesson.truth.box) > 0.1)
+            row, other = np.nonzero(pairwise_iou(boxes.box[drawn], lesson.truth.box) > 0.1)
             covered[np.searchsorted(backgrounds, drawn[row]), lesson.truth.label[other]] = True
         return Samples(boxes, vectors, present, backgrounds, covered)
 
@@ -87,7 +87,7 @@ class LinearCue(Cue):
 
     def _candidates(self, lesson: Lesson, shapes: np.ndarray, count: int, seed: int) -> Boxes:
         """An image's training boxes. The score is the claim to be used: random, or a mistake's strength."""
-        random, view = generator(seed, "backgrounds", lesson.view.scene.name), lesson.view
+        random, view = keyed_rng(seed, "backgrounds", lesson.view.scene.name), lesson.view
         extent = shapes[random.integers(max(len(shapes), 1), size=count)] * view.size
         centre = random.random((count, 2)) * view.size
         objects = lesson.objects[:MAX_VOTERS]

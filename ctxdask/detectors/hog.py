@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ctxdask.core.boxes import Boxes, overlaps
+from ctxdask.core.boxes import Boxes, pairwise_iou
 from ctxdask.core.errors import InputError
 
 LABEL = "person"
@@ -49,7 +49,7 @@ def _suppressed(ranked: Boxes) -> Boxes:
     left = np.arange(len(ranked))
     while len(left) and len(kept) < MAX_DETECTIONS:
         kept.append(left[0])
-        left = left[overlaps(ranked.box[left[:1]], ranked.box[left])[0] <= 0.3]
+        left = left[pairwise_iou(ranked.box[left[:1]], ranked.box[left])[0] <= 0.3]
     return ranked[np.array(kept, int)]
 
 

@@ -5,14 +5,14 @@ from scipy import sparse
 
 from ctxdask.core.fitted import Fitted, Parameter
 from ctxdask.core.jit import fast_kernel
-from ctxdask.core.seeds import generator
+from ctxdask.core.random import keyed_rng
 
 _ROUNDS = 12
 
 
 def fit_codebook(samples: np.ndarray, words: int, seed: int) -> Fitted:
     """At most `words` words. Branches get words in proportion to their distinct descriptors."""
-    rng = generator(seed, "codebook")
+    rng = keyed_rng(seed, "codebook")
     rows = np.ascontiguousarray(samples, np.float32)
     samples = rows[np.sort(np.unique(rows.view(f"V{rows[0].nbytes}"), return_index=True)[1])]
     words = min(words, len(samples))

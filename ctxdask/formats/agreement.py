@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes, Flag, overlaps
+from ctxdask.core.boxes import Boxes, Flag, pairwise_iou
 from ctxdask.core.errors import InputError
 from ctxdask.formats.box_scale import are_shares
 
@@ -64,4 +64,4 @@ def _scales(pairs: list[tuple[Boxes, Boxes]]) -> Iterator[np.ndarray]:
 
 def _hits(pairs: list[tuple[Boxes, Boxes]], scale: np.ndarray) -> int:
     scaled = ((true, replace(found, box=found.box * np.tile(scale, 2))) for true, found in pairs)
-    return sum(int((overlaps(true.box, found.box) >= 0.5).any(axis=1).sum()) for true, found in scaled)
+    return sum(int((pairwise_iou(true.box, found.box) >= 0.5).any(axis=1).sum()) for true, found in scaled)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.errors import InputError
-from ctxdask.formats.source import Source, encode, sound_boxes
+from ctxdask.formats.annotations import Annotations, encode, validate_boxes
 from ctxdask.fs import MAX_WHOLE_FILE_BYTES, Location
 
 Id = int | float | str
@@ -48,7 +48,7 @@ class _DataSet(msgspec.Struct):
     annotations: list[_Box] = []
 
 
-def read_coco(file: Location, *, scored: bool) -> Source:
+def read_coco(file: Location, *, scored: bool) -> Annotations:
     """Truth, or with `scored` detections: a list of results, or a data set whose annotations have scores."""
     content = _decode(file)
     if isinstance(content, list) and not scored:
@@ -64,12 +64,12 @@ def read_coco(file: Location, *, scored: bool) -> Source:
     else:
         flags = [Flag.CROWD if row.iscrowd else Flag.IGNORED if row.ignore else Flag.COUNTED for row in rows]
         boxes = Boxes.of(box, label, 0, image, flags)
-    source = Source(file, "coco", [], [], boxes, image_ids=image_ids, label_ids=label_ids)
+    source = Annotations(file, "coco", [], [], boxes, image_ids=image_ids, label_ids=label_ids)
     if isinstance(content, list):
         _name_results(source, rows)
     else:
         _name_data_set(source, content)
-    source.boxes = sound_boxes(
+    source.boxes = validate_boxes(
         boxes, lambda n: f"{file}, {kind} {n + 1} (image_id {rows[n].image_id!r})", source.notes
     )
     return source
@@ -109,7 +109,7 @@ def _distinct(ids: Sequence[Id]) -> tuple[np.ndarray, list[Id]]:
     return encode(ids, codes), list(codes)
 
 
-def _name_results(source: Source, rows: Sequence[_Box]) -> None:
+def _name_results(source: Annotations, rows: Sequence[_Box]) -> None:
     of_image = [rows[n] for n in np.unique(source.boxes.image, return_index=True)[1]]
     of_label = [rows[n] for n in np.unique(source.boxes.label, return_index=True)[1]]
     source.images = [row.file_name or id_text(row.image_id) for row in of_image]
@@ -119,7 +119,7 @@ def _name_results(source: Source, rows: Sequence[_Box]) -> None:
     source.named = False
 
 
-def _name_data_set(source: Source, content: _DataSet) -> None:
+def _name_data_set(source: Annotations, content: _DataSet) -> None:
     """Renumber the boxes by the data set's own lists, which also hold the images without a box."""
     for column, used, listed, noun in (
         (source.boxes.image, source.image_ids, content.images, "images"),

@@ -14,7 +14,7 @@ from ctxdask.core.boxes import Boxes
 _PIECES = 16
 
 
-class Texts(Sequence[str]):
+class StringArray(Sequence[str]):
     """Strings in one buffer, in a third of a list's memory. NumPy's refuse file names that are not UTF-8."""
 
     def __init__(self, texts: Iterable[str] = ()) -> None:
@@ -76,7 +76,7 @@ def _stable_order(codes: np.ndarray) -> list[np.ndarray]:
     return [rows[np.argsort(codes[rows], kind="stable")].astype(np.uint32) for rows in pieces]
 
 
-def tally(codes: np.ndarray, size: int) -> np.ndarray:
+def bincount32(codes: np.ndarray, size: int) -> np.ndarray:
     """`np.bincount`, without its 64-bit copy of the codes."""
     counts = np.zeros(size, np.int64)
     np.add.at(counts, codes, 1)

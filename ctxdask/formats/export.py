@@ -15,8 +15,8 @@ import pandas as pd
 
 from ctxdask.core.boxes import CORNERS
 from ctxdask.core.errors import InputError
-from ctxdask.core.text import count, some
-from ctxdask.formats.csv_table import as_text
+from ctxdask.core.messages import format_names, pluralize
+from ctxdask.formats.csv import as_text
 from ctxdask.formats.voc import to_voc
 from ctxdask.formats.yolo import CLASSES_FILE, holds_boxes
 from ctxdask.fs import Location
@@ -80,8 +80,9 @@ def write_boxes(
             _write_lines(predictions, out, lead=True)
         if unsized:
             return [
-                f"left out {count(unsized.total(), 'box', 'es')} on {count(len(unsized), 'image')} whose "
-                f"size, which YOLO needs, could not be read: {some(list(unsized))}"
+                f"left out {pluralize(unsized.total(), 'box', 'es')} on "
+                f"{pluralize(len(unsized), 'image')} whose "
+                f"size, which YOLO needs, could not be read: {format_names(list(unsized))}"
             ]
     return []
 

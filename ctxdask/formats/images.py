@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, TiffImagePlugin
 
 from ctxdask.core.errors import ImageError
 from ctxdask.formats.bit_depth import to_8_bits
-from ctxdask.formats.compact import Texts
+from ctxdask.formats.compact import StringArray
 from ctxdask.fs import Location
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -51,14 +51,16 @@ class ImageList:
     """Images in name order."""
 
     names: list[str]
-    paths: Texts  # below the folder
+    paths: StringArray  # below the folder
     sizes: np.ndarray  # int64 bytes
-    stamps: Texts  # the ETag, or else the time of modification
+    stamps: StringArray  # the ETag, or else the time of modification
 
     @classmethod
     def of(cls, paths: Sequence[str]) -> "ImageList":
         """Images of which only the paths are known."""
-        return _in_name_order(Texts(paths), np.zeros(len(paths), np.int64), Texts([""] * len(paths)))
+        return _in_name_order(
+            StringArray(paths), np.zeros(len(paths), np.int64), StringArray([""] * len(paths))
+        )
 
     def __len__(self) -> int:
         return len(self.names)
@@ -69,12 +71,12 @@ class ImageList:
         return type(self)(names, self.paths.take(rows), self.sizes[rows], self.stamps.take(rows))
 
 
-def _in_name_order(paths: Texts, sizes: np.ndarray, stamps: Texts) -> ImageList:
+def _in_name_order(paths: StringArray, sizes: np.ndarray, stamps: StringArray) -> ImageList:
     names = _names(paths)
     return ImageList(names, paths, sizes, stamps).take(np.argsort(np.array(names, object), kind="stable"))
 
 
-def _names(paths: Texts) -> list[str]:
+def _names(paths: StringArray) -> list[str]:
     """A name is the path without its extension; with it, where two would clash."""
     names = list(map(stem, paths))
     clashes = {name for name, following in pairwise(sorted(names)) if name == following}
@@ -91,7 +93,7 @@ def stem(path: str) -> str:
 def list_images(folder: str | Location) -> ImageList:
     """Every image in a folder and below it. Hidden files and folders are passed over."""
     folder = folder if isinstance(folder, Location) else Location(folder)
-    paths, sizes, stamps, unstamped = Texts(), array("q"), Texts(), []
+    paths, sizes, stamps, unstamped = StringArray(), array("q"), StringArray(), []
 
     def add(path: str, size: int, stamp: str) -> None:
         paths.append(path)
@@ -112,7 +114,7 @@ def list_images(folder: str | Location) -> ImageList:
     return _in_name_order(paths, file_sizes, stamps)
 
 
-def _converted_originals(paths: Texts) -> list[int]:
+def _converted_originals(paths: StringArray) -> list[int]:
     """Raw and HEIC files beside a copy that can be decoded, such as a.cr2 beside a.jpg."""
     others = {n: stem(path) for n, path in enumerate(paths) if not path.lower().endswith(DECODED_SUFFIXES)}
     copies = {stem(path) for n, path in enumerate(paths) if n not in others} if others else set()

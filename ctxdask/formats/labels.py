@@ -4,16 +4,16 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ctxdask.core.errors import InputError
-from ctxdask.core.text import some
+from ctxdask.core.messages import format_names
+from ctxdask.formats.annotations import Annotations, normalize_name
 from ctxdask.formats.names import names_near, read_names
-from ctxdask.formats.source import Source, as_typed
 
 NAMES_HINT = "give `names`: a data.yaml, a COCO file, a file of one name a line, or a table of id to name"
 _PLACEHOLDER = re.compile(r"_*background_*|n/a|", re.IGNORECASE)  # a list that holds this counts as COCO does
 
 
 def name_labels(
-    truth: Sequence[Source], detections: Sequence[Source], names: str | Mapping[int, str] | None,
+    truth: Sequence[Annotations], detections: Sequence[Annotations], names: str | Mapping[int, str] | None,
     rename: Mapping[str, str],
 ) -> None:  # fmt: skip
     """Name ids by the source's own names, else by `names`, else by those of truth in the same format."""
@@ -23,7 +23,9 @@ def name_labels(
         if not source.named:
             source.names = source.names or dict(given) or names_near(source.place)
             if source.names and (lacking := [i for i in source.labels if i not in source.names]):
-                raise InputError(f"{source.place}: the label names have none for class {some(lacking)}")
+                raise InputError(
+                    f"{source.place}: the label names have none for class {format_names(lacking)}"
+                )
             source.labels = [source.names.get(i, i) for i in source.labels]
     for source in detections:
         if not source.named and source.labels:
@@ -35,15 +37,15 @@ def name_labels(
             bare = source.format == "yolo" and (kin or not truth)
             if not source.names and not bare and not any(i in rename for i in source.labels):
                 raise InputError(
-                    f"{source.place}: holds only label ids ({some(source.labels)}); {NAMES_HINT}"
+                    f"{source.place}: holds only label ids ({format_names(source.labels)}); {NAMES_HINT}"
                 )
             source.labels = [source.names.get(i, i) for i in source.labels]
         source.labels = [rename.get(label, label) for label in source.labels]
     for source in (*truth, *detections):
-        source.labels = list(map(as_typed, source.labels))
+        source.labels = list(map(normalize_name, source.labels))
 
 
-def _counted_as_shown(results: Source, names: dict[str, str]) -> dict[str, str]:
+def _counted_as_shown(results: Annotations, names: dict[str, str]) -> dict[str, str]:
     """Names that count from 0, for COCO results whose ids show whether they count from 0 or from 1.
 
     Ultralytics' predictions.json has counted from both, beside the same data.yaml.
@@ -55,7 +57,8 @@ def _counted_as_shown(results: Source, names: dict[str, str]) -> dict[str, str]:
         results.notes.append(f"{results.place}: its category ids count from 1, so 1 is {names['0']!r}")
         return from_one
     raise InputError(
-        f"{results.place}: its category ids ({some(sorted(results.labels, key=len))}) do not show whether "
+        f"{results.place}: its category ids ({format_names(sorted(results.labels, key=len))}) "
+        "do not show whether "
         f"{names['0']!r} is 0 or 1. Give `names` as a COCO file, or as a table of id to name, such as "
         f'{{1 = "{names["0"]}"}}; recent Ultralytics releases count from 1'
     )

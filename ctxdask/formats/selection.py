@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ctxdask.core.errors import InputError
-from ctxdask.core.text import count, some
+from ctxdask.core.messages import format_names, pluralize
+from ctxdask.formats.annotations import Annotations
 from ctxdask.formats.coco import id_text
-from ctxdask.formats.compact import tally
+from ctxdask.formats.compact import bincount32
+from ctxdask.formats.image_lookup import ImageLookup, read_list
 from ctxdask.formats.images import ImageList, list_images
-from ctxdask.formats.lookup import ImageLookup, read_list
-from ctxdask.formats.source import Source
-from ctxdask.formats.yolo import counterpart
+from ctxdask.formats.yolo import sibling_folder
 from ctxdask.fs import Location
 
-Placed = tuple[Source, np.ndarray]  # with the position of each of its images, or -1
+Placed = tuple[Annotations, np.ndarray]  # with the position of each of its images, or -1
 
 
 class Selection(NamedTuple):
@@ -31,13 +31,13 @@ class Selection(NamedTuple):
 
 
 def select(
-    folder: Location | None, truth: Sequence[Source], detections: Sequence[Source], subset: Location | None,
-    notes: list[str],
+    folder: Location | None, truth: Sequence[Annotations], detections: Sequence[Annotations],
+    subset: Location | None, notes: list[str],
 ) -> Selection:  # fmt: skip
     """The listed images, else those that the truth covers, else all. Strays are noted or refused."""
     listed = read_list(subset) if subset else []
     if not folder and len(truth) == 1 and truth[0].format == "yolo":
-        folder = counterpart(truth[0].place, "labels", "images")
+        folder = sibling_folder(truth[0].place, "labels", "images")
     images = list_images(folder) if folder else _images_named(truth, detections, listed)
     if not images:
         raise InputError(
@@ -59,21 +59,23 @@ def select(
             )
         if lacking and not subset:
             notes.append(
-                f"{source.place}: left out {count(len(lacking), 'image')} not in {folder}: {some(lacking)}"
+                f"{source.place}: left out {pluralize(len(lacking), 'image')} not in {folder}: "
+                f"{format_names(lacking)}"
             )
     chosen = covered if truth else np.ones(len(images), bool)
     if subset:
         positions = lookup.find_all(listed, subset)
         if lacking := [listed[n] for n in np.flatnonzero(positions < 0)]:
             raise InputError(
-                f"{subset}: lists {count(len(lacking), 'image')} not in {folder}: {some(lacking)}"
+                f"{subset}: lists {pluralize(len(lacking), 'image')} not in {folder}: {format_names(lacking)}"
             )
         chosen = np.bincount(positions, minlength=len(images)) > 0
     if truth and not covered[chosen].any():
         raise InputError(f"{truth[0].place}: covers no image" + (f" that {subset} lists" if subset else ""))
     if truth and (unlabelled := [images.names[n] for n in np.flatnonzero(chosen & ~covered)]):
         notes.append(
-            f"the truth says nothing of {count(len(unlabelled), 'listed image')}: {some(unlabelled)}"
+            f"the truth says nothing of {pluralize(len(unlabelled), 'listed image')}: "
+            f"{format_names(unlabelled)}"
         )
     scored = [(source, _place_detections(source, lookup, true, covered)) for source in detections]
     renumber = np.append(np.where(chosen, np.cumsum(chosen) - 1, -1), -1).astype(np.int32)
@@ -83,7 +85,9 @@ def select(
     return Selection(folder, images, covered[chosen], (covered & ~whole)[chosen], true, scored)
 
 
-def _images_named(truth: Sequence[Source], detections: Sequence[Source], listed: list[str]) -> ImageList:
+def _images_named(
+    truth: Sequence[Annotations], detections: Sequence[Annotations], listed: list[str]
+) -> ImageList:
     """Without a folder, the images are those of the truth and the list."""
     groups = [*(source.images for source in truth), listed]
     if all(source.format == "yolo" for source in truth):  # an image without objects has no label file
@@ -96,7 +100,7 @@ def _images_named(truth: Sequence[Source], detections: Sequence[Source], listed:
 
 
 def _place_detections(
-    source: Source, lookup: ImageLookup, truth: Sequence[Placed], covered: np.ndarray
+    source: Annotations, lookup: ImageLookup, truth: Sequence[Placed], covered: np.ndarray
 ) -> np.ndarray:
     """COCO results go by the ids of COCO truth, unless they are plainly file names, as Ultralytics' are."""
     ids = {
@@ -116,17 +120,17 @@ def _place_detections(
 def _report_strays(detections: Sequence[Placed], images: ImageList, notes: list[str]) -> None:
     any_match = any((positions >= 0)[source.boxes.image].any() for source, positions in detections)
     for source, positions in detections:
-        counts = tally(source.boxes.image, len(positions)) * (positions < 0)
+        counts = bincount32(source.boxes.image, len(positions)) * (positions < 0)
         if strays := [source.images[n] for n in np.flatnonzero(counts).tolist()]:
             if not any_match:
                 raise InputError(
                     f"{source.place}: no detection is on a chosen image: {_contrast(strays, images)}"
                 )
             notes.append(
-                f"{source.place}: left out {count(counts.sum(), 'detection')} on "
-                f"{count(len(strays), 'other image')}: {some(strays)}"
+                f"{source.place}: left out {pluralize(counts.sum(), 'detection')} on "
+                f"{pluralize(len(strays), 'other image')}: {format_names(strays)}"
             )
 
 
 def _contrast(spellings: list[str], images: ImageList) -> str:
-    return f"it names {some(spellings, 3)}, and the images are {some(images.names, 3)}"
+    return f"it names {format_names(spellings, 3)}, and the images are {format_names(images.names, 3)}"

@@ -8,15 +8,15 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
-from ctxdask.core.text import count, some
+from ctxdask.core.messages import format_names, pluralize
 from ctxdask.formats.agreement import check_agreement
-from ctxdask.formats.compact import join_stream, sort_in_place, tally
+from ctxdask.formats.annotations import Annotations, check_box_count
+from ctxdask.formats.compact import bincount32, join_stream, sort_in_place
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.labels import name_labels
-from ctxdask.formats.recognise import read_detections, read_truth
+from ctxdask.formats.registry import read_detections, read_truth
 from ctxdask.formats.selection import Placed, Selection, select
 from ctxdask.formats.sizes import check_sampled_scale, to_pixels
-from ctxdask.formats.source import Source, refuse_crowding
 from ctxdask.fs import Location
 
 
@@ -46,15 +46,15 @@ class Split:
         table = np.array([positions.get(label, -1) for label in self.labels], np.int32)
         notes = list(self.notes)
         if self.detections:
-            counts = tally(self.detections.label, len(table)) * (table < 0)
-            others = some([self.labels[n] for n in np.flatnonzero(counts)])
+            counts = bincount32(self.detections.label, len(table)) * (table < 0)
+            others = format_names([self.labels[n] for n in np.flatnonzero(counts)])
             if counts.sum() == len(self.detections):
                 raise InputError(
-                    f"no detection has one of the labels {some(labels)}; theirs are {others}. "
+                    f"no detection has one of the labels {format_names(labels)}; theirs are {others}. "
                     "Map them with `rename`, or give `names` for ids"
                 )
             if counts.any():
-                notes.append(f"left out {count(counts.sum(), 'detection')} of other labels: {others}")
+                notes.append(f"left out {pluralize(counts.sum(), 'detection')} of other labels: {others}")
         truth, detections = (boxes and _relabelled(boxes, table) for boxes in (self.truth, self.detections))
         return replace(self, labels=tuple(labels), truth=truth, detections=detections, notes=notes)
 
@@ -105,8 +105,8 @@ def _check_scale(split: Split, chosen: Selection) -> None:
         check_sampled_scale(split.detections, split.images, chosen.folder, scored[0].place, smaller=not agree)
 
 
-def _labels_met(source: Source, positions: np.ndarray) -> list[str]:
-    counts = tally(source.boxes.label[(positions >= 0)[source.boxes.image]], len(source.labels))
+def _labels_met(source: Annotations, positions: np.ndarray) -> list[str]:
+    counts = bincount32(source.boxes.label[(positions >= 0)[source.boxes.image]], len(source.labels))
     return [source.labels[n] for n in np.flatnonzero(counts)]
 
 
@@ -116,7 +116,7 @@ def _relabelled(boxes: Boxes, table: np.ndarray) -> Boxes:
     return boxes if (table >= 0).all() else boxes[boxes.label >= 0]
 
 
-def _renumbered(source: Source, positions: np.ndarray, labels: list[str]) -> Boxes:
+def _renumbered(source: Annotations, positions: np.ndarray, labels: list[str]) -> Boxes:
     """Takes the boxes from the source, so that millions of rows are held once."""
     boxes, source.boxes, source.images = source.boxes, Boxes.of(), ()
     codes = {label: n for n, label in enumerate(labels)}
@@ -133,7 +133,7 @@ def _merge(placed: Sequence[Placed], labels: list[str], images: ImageList, uniqu
     if unique:  # as when a verdict is in the files of two rounds
         rows = np.column_stack([boxes.box, boxes.label, boxes.image, boxes.flag])
         boxes = boxes[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
-    refuse_crowding(placed[0][0].place, boxes.image, images.names)
+    check_box_count(placed[0][0].place, boxes.image, images.names)
     return boxes
 
 

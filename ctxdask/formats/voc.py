@@ -12,7 +12,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.errors import InputError
-from ctxdask.formats.source import Source, encode, number, numbers, sound_boxes, yes_or_no
+from ctxdask.formats.annotations import Annotations, encode, number, numbers, validate_boxes, yes_or_no
 from ctxdask.fs import Location
 
 MAX_XML_DEPTH = 32
@@ -35,7 +35,7 @@ def to_voc(boxes: np.ndarray) -> np.ndarray:
     return np.hstack([written, boxes[:, 2:]])
 
 
-def read_annotations(folder: Location, paths: Sequence[str]) -> Source:
+def read_annotations(folder: Location, paths: Sequence[str]) -> Annotations:
     """XML files below a folder. Each file's own name finds its image; `filename` is too often wrong."""
     labels: dict[str, int] = {}
     rows, sizes = array("d"), array("d")
@@ -48,9 +48,11 @@ def read_annotations(folder: Location, paths: Sequence[str]) -> Source:
     near[(near > 0) & (near < 1)] = 0  # counted from 0, too
     boxes = Boxes.of(from_voc(table[:, :4]), table[:, 4], 0, table[:, 5], table[:, 6])
     notes: list[str] = []
-    boxes = sound_boxes(boxes, lambda n: f"{folder / paths[boxes.image[n]]}, object {table[n, 7]:.0f}", notes)
+    boxes = validate_boxes(
+        boxes, lambda n: f"{folder / paths[boxes.image[n]]}, object {table[n, 7]:.0f}", notes
+    )
     images = [path[:-4].rpartition("Annotations/")[2] for path in paths]
-    return Source(folder, "voc", images, list(labels), boxes, notes, np.array(sizes).reshape(-1, 2))
+    return Annotations(folder, "voc", images, list(labels), boxes, notes, np.array(sizes).reshape(-1, 2))
 
 
 class _BoundedTree(TreeBuilder):
@@ -103,7 +105,7 @@ def _read_object(element: Element, where: str) -> tuple[str, Flag, list[float]]:
     return name, Flag.IGNORED if difficult else Flag.COUNTED, corners
 
 
-def read_results(folder: Location, paths: Sequence[str]) -> Source:
+def read_results(folder: Location, paths: Sequence[str]) -> Annotations:
     """A file per label, comp4_det_test_LABEL.txt or LABEL.txt, of `image score xmin ymin xmax ymax`."""
     images: dict[str, int] = {}
     labels: dict[str, int] = {}
@@ -116,7 +118,7 @@ def read_results(folder: Location, paths: Sequence[str]) -> Source:
         if label in labels:
             raise InputError(f"{folder}: several result files are for {label!r}; keep one run's files there")
         tables.append(_read_result_file(file, encode([label], labels)[0], images, notes))
-    return Source(folder, "voc", list(images), list(labels), Boxes.join(tables), notes)
+    return Annotations(folder, "voc", list(images), list(labels), Boxes.join(tables), notes)
 
 
 def _read_result_file(file: Location, label: int, images: dict[str, int], notes: list[str]) -> Boxes:
@@ -131,4 +133,4 @@ def _read_result_file(file: Location, label: int, images: dict[str, int], notes:
             rows.extend(numbers(fields[1:], file, line_number))
     table = np.array(rows).reshape(-1, 7)
     boxes = Boxes.of(from_voc(table[:, 3:]), label, table[:, 2], table[:, 1])
-    return sound_boxes(boxes, lambda n: f"{file}, line {table[n, 0]:.0f}", notes)
+    return validate_boxes(boxes, lambda n: f"{file}, line {table[n, 0]:.0f}", notes)

@@ -7,9 +7,15 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
+from ctxdask.formats.annotations import (
+    MAX_BOXES_PER_IMAGE,
+    TOO_MANY_BOXES,
+    Annotations,
+    numbers,
+    validate_boxes,
+)
 from ctxdask.formats.box_scale import LARGEST_SHARE
 from ctxdask.formats.names import read_names
-from ctxdask.formats.source import MAX_BOXES_PER_IMAGE, TOO_MANY_BOXES, Source, numbers, sound_boxes
 from ctxdask.fs import Location
 
 CLASSES_FILE = "classes.txt"
@@ -21,14 +27,14 @@ def holds_boxes(path: str) -> bool:
     return name != CLASSES_FILE and not name.startswith("readme.")
 
 
-def counterpart(place: Location, part: str, other: str) -> Location | None:
+def sibling_folder(place: Location, part: str, other: str) -> Location | None:
     """Ultralytics' layout: the folder whose path has `other` in place of the last `part`, if it exists."""
     above, found, below = f"/{place.path}/".rpartition(f"/{part}/")
     folder = place.at(f"{above}/{other}/{below}"[1:].rstrip("/"))
     return folder if found and folder.is_folder() else None
 
 
-def read_yolo(folder: Location, paths: Sequence[str], *, scored: bool) -> Source:
+def read_yolo(folder: Location, paths: Sequence[str], *, scored: bool) -> Annotations:
     """Labels, or with `scored` predictions. A polygon gives its bounding box."""
     rows = array("d")
     for image, text in enumerate(folder.map(Location.read_text, paths)):
@@ -45,10 +51,10 @@ def read_yolo(folder: Location, paths: Sequence[str], *, scored: bool) -> Source
     table = np.frombuffer(rows).reshape(-1, 8)
     ids, label = np.unique(table[:, 4], return_inverse=True)
     boxes = Boxes.of(table[:, :4], label, table[:, 5], table[:, 6])
-    source = Source(
+    source = Annotations(
         folder, "yolo", [path[:-4] for path in paths], [f"{i:.0f}" for i in ids], boxes, named=False
     )
-    source.boxes = sound_boxes(
+    source.boxes = validate_boxes(
         boxes, lambda n: f"{folder / paths[boxes.image[n]]}, line {table[n, 7]:.0f}", source.notes
     )
     if source.labels and (folder / CLASSES_FILE).is_file():

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from ctxdask.core.fitted import Parameter
-from ctxdask.core.seeds import generator
+from ctxdask.core.random import keyed_rng
 from ctxdask.fusion.evidence import Evidence
 from ctxdask.fusion.logistic import fit_logistic
 from ctxdask.fusion.trees import Trees, fit_trees, tree_credits
@@ -23,7 +23,7 @@ class LearnedFusion:
     """
 
     def fit(self, evidence: Evidence, correct: np.ndarray, seed: int) -> dict[str, Parameter]:
-        random = generator(seed, "fusion")
+        random = keyed_rng(seed, "fusion")
         rows, weight = informative_rows(evidence.log_odds, correct, random)
         evidence, correct = evidence[rows], correct[rows]
         columns = _columns(evidence)

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import expit
 
-from ctxdask.core.boxes import areas, intersections, overlaps
+from ctxdask.core.boxes import areas, intersections, pairwise_iou
 from ctxdask.localize.regions import random_boxes, snapped, with_ring
 from ctxdask.localize.scoring import Terms
 from ctxdask.localize.views import View
@@ -84,7 +84,7 @@ def loss_slopes(
     score is pulled to the log odds of its box being right, and the chance of a right pick is raised. Among
     all, each object's boxes should beat 0, and every wrong box by a margin that grows as overlap falls.
     """
-    overlap = overlaps(boxes, view.counted)
+    overlap = pairwise_iou(boxes, view.counted)
     best = overlap.max(axis=1, initial=0)
     wrong = (best < iou) & _known(view, boxes)
     slopes = np.zeros(len(boxes))
@@ -115,9 +115,9 @@ def _known(view: View, boxes: np.ndarray) -> np.ndarray:
     if not view.complete:
         smaller = np.minimum(areas(boxes)[:, None], areas(view.counted))
         known |= (intersections(boxes, view.counted) > 0.3 * smaller).any(axis=1)
-        known |= (overlaps(boxes, np.vstack([view.rejected, view.foreign])) > 0.6).any(axis=1)
+        known |= (pairwise_iou(boxes, np.vstack([view.rejected, view.foreign])) > 0.6).any(axis=1)
     if len(view.ignored):
-        known &= (overlaps(boxes, view.ignored) < 0.4).all(axis=1)
+        known &= (pairwise_iou(boxes, view.ignored) < 0.4).all(axis=1)
     return known
 
 

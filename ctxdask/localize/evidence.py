@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from ctxdask.core.boxes import areas
+from ctxdask.core.random import keyed_rng
 from ctxdask.core.scene import Scene, TrainingSet
-from ctxdask.core.seeds import generator
 from ctxdask.localize.descriptions import Description
 from ctxdask.localize.linear import cross_fit
 from ctxdask.localize.regions import coverage
@@ -72,7 +72,7 @@ class Evidence:
 def fit_evidence(plan: Plan, label: int | None, training: TrainingSet) -> Evidence | None:
     """The evidence for one label, or for any label at all; None if there is no box to learn from."""
     description, recipe = plan.description, _RECIPES[plan.settings.features]
-    rng = generator(training.seed, "evidence", "" if label is None else plan.labels[label])
+    rng = keyed_rng(training.seed, "evidence", "" if label is None else plan.labels[label])
     showing, others = split_views(label_views(training, label, plan.rule, description))
     if not showing:
         return None

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctxdask.core.boxes import overlaps
+from ctxdask.core.boxes import pairwise_iou
 from ctxdask.core.fitted import Fitted, Parameter
+from ctxdask.core.random import keyed_rng
 from ctxdask.core.scene import Scene, TrainingSet
-from ctxdask.core.seeds import generator
 from ctxdask.localize.chi_squared import chi_squared_distances
 from ctxdask.localize.descriptions import Description
 from ctxdask.localize.mkl import MultipleKernelSVM, variance
@@ -27,7 +27,7 @@ _FIXED_WEIGHTS = {"learned": None, "fixed": (1 / 3, 1 / 3, 1 / 3), "none": (1.0,
 def train_label(plan: Plan, label: int, training: TrainingSet) -> LabelModel | None:
     """One label's SVM, as weights per cell feature; None without both positive and negative boxes."""
     description, settings = plan.description, plan.settings
-    rng = generator(training.seed, "negatives", plan.labels[label])
+    rng = keyed_rng(training.seed, "negatives", plan.labels[label])
     samples = _draw(label_views(training, label, plan.rule, description), rng)
     positive = np.array([flag for _, _, flags in samples for flag in flags], bool)
     if positive.all() or not positive.any():
@@ -86,7 +86,7 @@ def _draw(views: list[View], rng: np.random.Generator) -> list[Sample]:
 
 def _negatives(view: View, count: int, rng: np.random.Generator) -> np.ndarray:
     boxes = random_boxes(20 * count, view.shape, rng)
-    overlap = overlaps(boxes, np.vstack([view.counted, view.ignored])).max(axis=1, initial=0)
+    overlap = pairwise_iou(boxes, np.vstack([view.counted, view.ignored])).max(axis=1, initial=0)
     return boxes[overlap < NEGATIVE_OVERLAP][:count]
 
 

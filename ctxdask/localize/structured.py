@@ -6,8 +6,8 @@ import numpy as np
 from scipy import optimize
 
 from ctxdask.core.boxes import Boxes
+from ctxdask.core.random import keyed_rng
 from ctxdask.core.scene import TrainingSet
-from ctxdask.core.seeds import generator
 from ctxdask.localize.box_loss import Candidates
 from ctxdask.localize.calibration import probability
 from ctxdask.localize.collection import best_boxes, weight_map
@@ -33,7 +33,7 @@ def train_shared(
     known = [(label, evidence) for label, evidence in enumerate(labels) if evidence is not None]
     if anything is None or not known:
         return None
-    rng, lessons = generator(training.seed, "shared network"), []
+    rng, lessons = keyed_rng(training.seed, "shared network"), []
     known = [known[i] for i in rng.permutation(len(known))[:100]]
     for label, evidence in known:
         views = label_views(training, label, plan.rule, plan.description)
@@ -54,7 +54,7 @@ def train_label(
     """Pick the theta whose shared network finds this label best, tune that network, and calibrate it."""
     if evidence is None:
         return None
-    rng, iou = generator(training.seed, "network", plan.labels[label]), plan.rule.iou
+    rng, iou = keyed_rng(training.seed, "network", plan.labels[label]), plan.rule.iou
     views = label_views(training, label, plan.rule, plan.description)
     lessons = lessons_of(views, plan.description, evidence, anything, _most_images(views, 400), rng)
     choices = list(zip(plan.thetas, shared, strict=True))

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from ctxdask.core.fitted import Fitted, Parameter, Step
+from ctxdask.core.messages import format_names
 from ctxdask.core.scene import TrainingSet
-from ctxdask.core.text import some
 from ctxdask.localize import network_model, paper, structured
 from ctxdask.localize.evidence import fit_evidence, with_rivals
 from ctxdask.localize.mixing import gather_donors, mix
@@ -57,7 +57,9 @@ def _assemble(plan: Plan, training: TrainingSet, *models: LabelModel | None) -> 
     kept = list(trained.values())
     notes = []
     if untrained := [name for label, name in enumerate(plan.labels) if label not in trained]:
-        notes.append(f"The search has too few boxes to learn {some(untrained, 10)} from, and finds none.")
+        notes.append(
+            f"The search has too few boxes to learn {format_names(untrained, 10)} from, and finds none."
+        )
     parameters = {}
     if kept:
         stacked = {name: np.stack([model.arrays[name] for model in kept]) for name in kept[0].arrays}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.random import hash_order
 from ctxdask.core.scene import Example, Scene, TrainingSet
-from ctxdask.core.seeds import shuffled
 from ctxdask.localize.descriptions import Description, shape_of
 from ctxdask.localize.regions import coverage, in_cells
 from ctxdask.metrics.folds import deal, example_units
@@ -48,7 +48,7 @@ def label_views(
 ) -> list[View]:
     """Every image, in an order whose first n are a random sample. `label` None takes all labels as one."""
     examples, views = all_examples(training), []
-    order = shuffled((example.scene.name for example in examples), training.seed, "search")
+    order = hash_order((example.scene.name for example in examples), training.seed, "search")
     by_label = sorted(order, key=lambda position: examples[position].truth.label[:1].tolist())
     folds = deal(example_units(examples).first, by_label, FOLDS).tolist()
     for position in order:

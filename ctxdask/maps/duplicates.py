@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ctxdask.core.jit import fast_kernel, kernel
-from ctxdask.core.seeds import generator
+from ctxdask.core.random import keyed_rng
 from ctxdask.maps.layers import MAPS
 from ctxdask.maps.thumbnail import blurred
 
@@ -82,7 +82,7 @@ def _patterns(lightness: np.ndarray) -> np.ndarray:
 
 def _hyperplanes() -> np.ndarray:
     """Smooth ones, whose side a small shift seldom changes."""
-    noise = generator(0, "duplicates").standard_normal((_ORDERS * _BITS, _SIDE, _SIDE), np.float32)
+    noise = keyed_rng(0, "duplicates").standard_normal((_ORDERS * _BITS, _SIDE, _SIDE), np.float32)
     return _smoothed(noise, 1.2).reshape(len(noise), -1).T
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ctxdask.core.random import hash_order, stable_hash
 from ctxdask.core.scene import Example
-from ctxdask.core.seeds import shuffled, stable_hash
 from ctxdask.maps.duplicates import SIGNATURE_SHAPE, duplicate_groups
 
 _RUNS = 10
@@ -79,5 +79,5 @@ def halves(names: Sequence[str], groups: np.ndarray, seed: int) -> np.ndarray:
     half = np.array([stable_hash(seed, "half", name) % 2 for name in names], int)
     grouped = np.bincount(first)[first] > 1
     if grouped.any():
-        half[grouped] = deal(first, shuffled(names, seed, "half"), 2)[grouped]
+        half[grouped] = deal(first, hash_order(names, seed, "half"), 2)[grouped]
     return half

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.core.seeds import generator
+from ctxdask.core.random import keyed_rng
 from ctxdask.metrics.evaluation import mean_of_known
 from ctxdask.metrics.folds import units_of
 from ctxdask.metrics.ranking import Ranking
@@ -42,7 +42,7 @@ def gain_interval(
     population = _population([ranking for _, ranking in rankings], n_images)
     first = np.arange(n_images) if groups is None else units_of(groups[population]).first
     units, unit = np.unique(first, return_inverse=True)
-    random = generator(seed, "bootstrap")
+    random = keyed_rng(seed, "bootstrap")
     gains = np.zeros((draws, n_labels))
     weights = np.zeros(population.max(initial=0) + 1, np.uint8)
     for gain in gains:

@@ -7,8 +7,8 @@ import numpy as np
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.errors import InputError
 from ctxdask.core.fitted import Parameter
+from ctxdask.core.random import hash_order
 from ctxdask.core.scene import TrainingSet
-from ctxdask.core.seeds import shuffled
 from ctxdask.cues.base import Lesson, View
 from ctxdask.fusion.detector import detector_log_odds, fit_calibration, unit_scores
 from ctxdask.metrics.folds import Units, deal, example_units
@@ -63,7 +63,7 @@ def lay_groundwork(rule: EvaluateSettings, training: TrainingSet) -> Groundwork:
     found = Boxes.join([e.detections[e.detections.ranking()[:most]] for e in examples], number_images=True)
     complete = np.array([example.complete for example in examples])
     units = example_units(examples)
-    fold = deal(units.first, shuffled((e.scene.name for e in examples), training.seed, "folds"), FOLDS)
+    fold = deal(units.first, hash_order((e.scene.name for e in examples), training.seed, "folds"), FOLDS)
     if not len(found):
         return Groundwork(
             truth, found, np.zeros(0, np.int8), np.zeros(0), np.zeros(0), {}, units, fold, complete

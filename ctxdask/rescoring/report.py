@@ -8,8 +8,8 @@ import numpy as np
 
 from ctxdask.core.boxes import Flag
 from ctxdask.core.fitted import Parameter
+from ctxdask.core.messages import format_names
 from ctxdask.core.scene import TrainingSet
-from ctxdask.core.text import some
 from ctxdask.fusion.choices import detector_part, final_scores
 from ctxdask.metrics.calibration import calibration
 from ctxdask.metrics.evaluation import Evaluation, evaluate
@@ -168,7 +168,8 @@ def _notes(
         "cross-validation shows no real gain": learnable & ~trusted,
     }
     notes = [
-        f"The detector's own order is kept for {some(np.array(labels)[which].tolist(), 10)}: {reason}."
+        f"The detector's own order is kept for {format_names(np.array(labels)[which].tolist(), 10)}: "
+        f"{reason}."
         for reason, which in reasons.items()
         if which.any()
     ]

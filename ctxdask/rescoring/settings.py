@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from ctxdask.core.messages import did_you_mean
 from ctxdask.core.settings import Settings
-from ctxdask.core.text import did_you_mean
 from ctxdask.cues.registry import CUES, is_deep
 
 

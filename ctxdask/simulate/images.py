@@ -6,7 +6,7 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes, areas, intersections
 from ctxdask.core.errors import InputError
-from ctxdask.core.seeds import generator
+from ctxdask.core.random import keyed_rng
 from ctxdask.simulate.canvas import Canvas
 from ctxdask.simulate.figures import FIGURES, Figure, paint_figure
 from ctxdask.simulate.scenery import Band, paint_scenery
@@ -35,7 +35,7 @@ def simulate(name: str, seed: int = 0, size: tuple[int, int] = (320, 240)) -> Si
     """
     if min(size) < 1:
         raise InputError(f"size must be a positive (width, height), not {size}")
-    canvas = Canvas(*size, generator(seed, "simulate", name))
+    canvas = Canvas(*size, keyed_rng(seed, "simulate", name))
     figures, boxes = _arrange(canvas, paint_scenery(canvas))
     for row in np.argsort(boxes[:, 3], kind="stable"):
         paint_figure(canvas, figures[row], boxes[row])

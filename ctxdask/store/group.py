@@ -22,7 +22,7 @@ Columns = Iterable[tuple[Variable, Any]]
 _CHUNKS = re.compile(r"\w+/c[.\d]*|.*\.partial"), re.compile(r"\w+/\d[.\d]*|.*\.partial")  # by generation
 
 
-class DamageError(StoreError):
+class CorruptionError(StoreError):
     """Stored bytes are missing, or differ from their done mark."""
 
     def __init__(self, group: "Group", block: Block, detail: str) -> None:
@@ -44,7 +44,7 @@ def fingerprint(*parts: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Mark:
+class BlockManifest:
     """Written after a block's data: what it was made from, and what it consists of."""
 
     key: str
@@ -64,7 +64,7 @@ class Mark:
         return json.dumps({**content, "checksum": fingerprint(content)}, allow_nan=False).encode()
 
     @classmethod
-    def from_bytes(cls, content: bytes | None) -> "Mark | None":
+    def from_bytes(cls, content: bytes | None) -> "BlockManifest | None":
         parsed = parse_json(content)
         if not isinstance(parsed, dict) or parsed.pop("checksum", None) != fingerprint(parsed):
             return None
@@ -87,10 +87,10 @@ class Group:
         return self.store / self.name
 
     @property
-    def _marks(self) -> Location:
+    def _manifests(self) -> Location:
         return self.store / ".marks" / self.name
 
-    def _mark_name(self, block: Block) -> str:
+    def _manifest_name(self, block: Block) -> str:
         return f"{block}.json" if block is not None else ("all.json", "all.1.json")[self.generation]
 
     def _object(self, path: str) -> str:
@@ -98,109 +98,123 @@ class Group:
         variable, _, chunk = path.partition("/")
         return f"{variable}/{chunk[2:] or 0}" if self.generation else path
 
-    def mark(self, block: Block = None) -> Mark | None:
-        return Mark.from_bytes(self._marks.read([self._mark_name(block)])[0])
+    def manifest(self, block: Block = None) -> BlockManifest | None:
+        return BlockManifest.from_bytes(self._manifests.read([self._manifest_name(block)])[0])
 
-    def required_mark(self, block: Block = None) -> Mark:
-        mark = self.mark(block)
-        if mark is None:
-            raise DamageError(self, block, f"the done mark {self._mark_name(block)} is missing or unreadable")
-        return mark
+    def required_manifest(self, block: Block = None) -> BlockManifest:
+        manifest = self.manifest(block)
+        if manifest is None:
+            raise CorruptionError(
+                self, block, f"the done mark {self._manifest_name(block)} is missing or unreadable"
+            )
+        return manifest
 
-    def marks(self) -> dict[Block, Mark]:
+    def manifests(self) -> dict[Block, BlockManifest]:
         """Every readable done mark, unchecked against the data."""
-        names = [name for name in self._marks.entries() if name == self._mark_name(_block_of(name))]
-        marks = zip(map(_block_of, names), map(Mark.from_bytes, self._marks.read(names)), strict=True)
-        return {block: mark for block, mark in marks if mark}
+        names = [name for name in self._manifests.entries() if name == self._manifest_name(_block_of(name))]
+        manifests = zip(
+            map(_block_of, names), map(BlockManifest.from_bytes, self._manifests.read(names)), strict=True
+        )
+        return {block: manifest for block, manifest in manifests if manifest}
 
-    def write(self, block: Block, key: str, columns: Columns, notes: Mapping[str, Any] | None = None) -> Mark:
+    def write(
+        self, block: Block, key: str, columns: Columns, notes: Mapping[str, Any] | None = None
+    ) -> BlockManifest:
         """Store a block, then its mark. `columns` may be a generator, to hold one in memory at a time."""
-        self.forget(block)
-        mark = Mark(key, {}, {}, dict(notes or {}))
+        self.invalidate(block)
+        manifest = BlockManifest(key, {}, {}, dict(notes or {}))
         for variable, given in columns:
             values = np.asarray(given, np.dtypes.StringDType() if variable.dtype == "str" else variable.dtype)
             for piece in arrays.encode(variable, values, block):
                 objects = {f"{variable.name}/{name}": data for name, data in piece.items()}
                 self.folder.write({self._object(path): data for path, data in objects.items()})
-                mark.objects.update({path: [len(data), zlib.crc32(data)] for path, data in objects.items()})
-            mark.variables[variable.name] = {**asdict(variable), "shape": values.shape}
+                manifest.objects.update(
+                    {path: [len(data), zlib.crc32(data)] for path, data in objects.items()}
+                )
+            manifest.variables[variable.name] = {**asdict(variable), "shape": values.shape}
             del given, values
-        content = mark.to_bytes()
-        self._marks.write({self._mark_name(block): content})
-        return Mark.from_bytes(content) or mark  # as a later run will read it
+        content = manifest.to_bytes()
+        self._manifests.write({self._manifest_name(block): content})
+        return BlockManifest.from_bytes(content) or manifest  # as a later run will read it
 
-    def forget(self, block: Block) -> None:
+    def invalidate(self, block: Block) -> None:
         """Remove a block's mark, so that the block is made again."""
         check_fence()
-        self._marks.delete([self._mark_name(block)])
+        self._manifests.delete([self._manifest_name(block)])
 
-    def sweep(self, marks: Iterable[Mark]) -> None:
+    def sweep(self, manifests: Iterable[BlockManifest]) -> None:
         """Delete the chunks that none of `marks` holds, and what killed writers left."""
-        held = {self._object(path) for mark in marks for path in mark.objects}
+        held = {self._object(path) for manifest in manifests for path in manifest.objects}
         ours = _CHUNKS[self.generation].fullmatch
         self.folder.delete(path for path in self.folder.entries() if path not in held and ours(path))
-        self._marks.delete(name for name in self._marks.entries() if name.endswith(".partial"))
+        self._manifests.delete(name for name in self._manifests.entries() if name.endswith(".partial"))
 
     def read(
-        self, block: Block = None, names: Sequence[str] | None = None, mark: Mark | None = None
+        self, block: Block = None, names: Sequence[str] | None = None, manifest: BlockManifest | None = None
     ) -> dict[str, np.ndarray]:
         """A block's variables, all or by name, checked against its mark."""
-        mark = mark or self.required_mark(block)
-        wanted = list(mark.variables) if names is None else names
-        paths = [path for path in mark.objects if path.partition("/")[0] in wanted]
-        return _decode(mark, block, wanted, self._fetch(block, mark, paths))
+        manifest = manifest or self.required_manifest(block)
+        wanted = list(manifest.variables) if names is None else names
+        paths = [path for path in manifest.objects if path.partition("/")[0] in wanted]
+        return _decode(manifest, block, wanted, self._fetch(block, manifest, paths))
 
-    def read_chunk(self, mark: Mark, chunk: int, names: Sequence[str]) -> dict[str, np.ndarray]:
+    def read_chunk(self, manifest: BlockManifest, chunk: int, names: Sequence[str]) -> dict[str, np.ndarray]:
         """One chunk of rows of a flat table."""
-        paths = [f"{name}/c.{chunk}" + ".0" * (len(mark.shape(name)) - 1) for name in names]
-        contents = self._fetch(None, mark, [path for path in paths if path in mark.objects])
+        paths = [f"{name}/c.{chunk}" + ".0" * (len(manifest.shape(name)) - 1) for name in names]
+        contents = self._fetch(None, manifest, [path for path in paths if path in manifest.objects])
         return _decode(
-            mark, None, names, contents, slice(chunk * TABLE_CHUNK_ROWS, (chunk + 1) * TABLE_CHUNK_ROWS)
+            manifest, None, names, contents, slice(chunk * TABLE_CHUNK_ROWS, (chunk + 1) * TABLE_CHUNK_ROWS)
         )
 
-    def _fetch(self, block: Block, mark: Mark, paths: Sequence[str]) -> dict[str, bytes]:
+    def _fetch(self, block: Block, manifest: BlockManifest, paths: Sequence[str]) -> dict[str, bytes]:
         contents = {}
         for path, content in zip(paths, self.folder.read(list(map(self._object, paths))), strict=True):
             if content is None:
-                raise DamageError(self, block, f"{path} is missing")
-            if [len(content), zlib.crc32(content)] != mark.objects[path]:
-                raise DamageError(self, block, f"{path} fails its checksum")
+                raise CorruptionError(self, block, f"{path} is missing")
+            if [len(content), zlib.crc32(content)] != manifest.objects[path]:
+                raise CorruptionError(self, block, f"{path} fails its checksum")
             contents[path] = content
         return contents
 
-    def survey(self, verify: bool = False) -> tuple[dict[Block, Mark], list[DamageError]]:
+    def scan(self, verify: bool = False) -> tuple[dict[Block, BlockManifest], list[CorruptionError]]:
         """The sound blocks' marks, and what is wrong with the others.
 
         Without `verify`, an object is read only if its size is wrong or it was touched after its mark.
         """
-        objects, mark_files = self.folder.entries(), self._marks.entries()
+        objects, manifest_files = self.folder.entries(), self._manifests.entries()
         sound, damage = {}, []
-        for block, mark in self.marks().items():
-            marked = mark_files.get(self._mark_name(block), FileInfo(0, 0)).modified  # 0 if written just now
+        for block, manifest in self.manifests().items():
+            marked = manifest_files.get(
+                self._manifest_name(block), FileInfo(0, 0)
+            ).modified  # 0 if written just now
             try:
-                for path, (size, _) in mark.objects.items():
+                for path, (size, _) in manifest.objects.items():
                     entry = objects.get(self._object(path))
                     if verify or entry is None or entry.size != size or entry.modified > marked:
-                        self._fetch(block, mark, [path])
-                sound[block] = mark
-            except DamageError as error:
+                        self._fetch(block, manifest, [path])
+                sound[block] = manifest
+            except CorruptionError as error:
                 damage.append(error)
         return sound, damage
 
 
 def _decode(
-    mark: Mark, block: Block, names: Sequence[str], contents: Mapping[str, bytes], rows: slice | None = None
+    manifest: BlockManifest,
+    block: Block,
+    names: Sequence[str],
+    contents: Mapping[str, bytes],
+    rows: slice | None = None,
 ) -> dict[str, np.ndarray]:
     by_variable: dict[str, dict[str, bytes]] = {name: {} for name in names}
     for path, content in contents.items():
         name, _, key = path.partition("/")
         by_variable[name][key] = content
     return {
-        name: arrays.decode(mark.variable(name), mark.shape(name), block, objects, rows)
+        name: arrays.decode(manifest.variable(name), manifest.shape(name), block, objects, rows)
         for name, objects in by_variable.items()
     }
 
 
-def _block_of(mark_name: str) -> Block:
-    stem = mark_name.removesuffix(".json")
+def _block_of(manifest_name: str) -> Block:
+    stem = manifest_name.removesuffix(".json")
     return int(stem) if stem.isdecimal() else None

@@ -19,8 +19,8 @@ class StoredImage(NamedTuple):
 def live_images(store: Store) -> Iterator[StoredImage]:
     """The images of the latest job, block by block."""
     table = store.group("images")
-    for block, mark in sorted(table.marks().items()):
-        rows = table.read(block, ("name", "path", "live"), mark)
+    for block, manifest in sorted(table.manifests().items()):
+        rows = table.read(block, ("name", "path", "live"), manifest)
         names, paths = rows["name"].tolist(), rows["path"].tolist()
         for slot in np.flatnonzero(rows["live"]).tolist():
             yield StoredImage(names[slot], paths[slot], block, slot)
@@ -28,9 +28,9 @@ def live_images(store: Store) -> Iterator[StoredImage]:
 
 def failed_images(store: Store) -> Iterator[tuple[str, str]]:
     """The name of each live image that failed, and the cause."""
-    for block, mark in sorted(store.group("decoded").marks().items()):
-        if mark.notes["errors"]:
+    for block, manifest in sorted(store.group("decoded").manifests().items()):
+        if manifest.notes["errors"]:
             rows = store.group("images").read(block, ("name", "live"))
-            for slot, error in mark.notes["errors"].items():
+            for slot, error in manifest.notes["errors"].items():
                 if rows["live"][int(slot)]:
                     yield rows["name"][int(slot)], error

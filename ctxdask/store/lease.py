@@ -51,7 +51,7 @@ class Fence:
     number: int
 
     @contextlib.contextmanager
-    def raised(self) -> Iterator[None]:
+    def active(self) -> Iterator[None]:
         token = _fence.set(self)
         try:
             yield

@@ -5,10 +5,10 @@ from typing import Any
 
 from ctxdask.core.fitted import Fitted, Parameter
 from ctxdask.store.arrays import Variable
-from ctxdask.store.group import Group, Mark
+from ctxdask.store.group import BlockManifest, Group
 
 
-def write_model(group: Group, key: str, fitted: Fitted, about: Mapping[str, Any]) -> Mark:
+def write_model(group: Group, key: str, fitted: Fitted, about: Mapping[str, Any]) -> BlockManifest:
     """Store a model with `about`: what a job needs to know in order to apply it."""
     columns = [
         (
@@ -20,9 +20,9 @@ def write_model(group: Group, key: str, fitted: Fitted, about: Mapping[str, Any]
     return group.write(None, key, columns, {**about, "info": fitted.info})
 
 
-def read_model(group: Group, mark: Mark) -> Fitted:
+def read_model(group: Group, manifest: BlockManifest) -> Fitted:
     parameters = {
-        name: Parameter(mark.variable(name).dims, values, mark.variable(name).meaning)
-        for name, values in group.read(mark=mark).items()
+        name: Parameter(manifest.variable(name).dims, values, manifest.variable(name).meaning)
+        for name, values in group.read(manifest=manifest).items()
     }
-    return Fitted(parameters, mark.notes["info"])
+    return Fitted(parameters, manifest.notes["info"])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ctxdask.core.errors import StoreError
 from ctxdask.fs import Location
 from ctxdask.store import arrays
-from ctxdask.store.group import Block, DamageError, Group, Mark, fingerprint
+from ctxdask.store.group import Block, BlockManifest, CorruptionError, Group, fingerprint
 
 FORMAT_VERSION = 2
 
@@ -20,8 +20,10 @@ def _group_node(attributes: Mapping[str, Any], members: Mapping[str, Any] | None
     return node
 
 
-def _content(marks: Mapping[Block, Mark]) -> str:
-    return fingerprint(sorted((block, mark.key, mark.objects) for block, mark in marks.items()))
+def _content(manifests: Mapping[Block, BlockManifest]) -> str:
+    return fingerprint(
+        sorted((block, manifest.key, manifest.objects) for block, manifest in manifests.items())
+    )
 
 
 class _Root(NamedTuple):
@@ -31,7 +33,7 @@ class _Root(NamedTuple):
     ]  # the attributes of whole, unlisted groups that the latest job did not make
 
     @property
-    def listed(self) -> dict[str, dict[str, Any]]:
+    def committed(self) -> dict[str, dict[str, Any]]:
         return {path: node["attributes"] for path, node in self.nodes.items() if "/" not in path}
 
     def without(self, names: Iterable[str]) -> "_Root":
@@ -73,7 +75,7 @@ class Store:
             raise StoreError(f"{self.folder} {state}.")
         return root
 
-    def _commit(self, root: _Root) -> None:
+    def _write_root(self, root: _Root) -> None:
         attributes = {"ctxdask_format": FORMAT_VERSION, "checksum": fingerprint(root.nodes)}
         stale = {"stale": root.stale} if root.stale else {}
         node = _group_node(attributes | stale, dict(sorted(root.nodes.items())))
@@ -82,77 +84,81 @@ class Store:
     def create(self) -> None:
         """Make an empty store, unless a sound one is here. Finished blocks outlive a damaged root."""
         if self._root() is None:
-            self._commit(_Root({}, {}))
+            self._write_root(_Root({}, {}))
 
-    def listed(self, stale: bool = False) -> dict[str, dict[str, Any]]:
+    def committed(self, stale: bool = False) -> dict[str, dict[str, Any]]:
         """Each finished group's attributes; with `stale`, also of those that the latest job did not make."""
         root = self._required_root()
-        return root.listed | root.stale if stale else root.listed
+        return root.committed | root.stale if stale else root.committed
 
     def attributes(self, name: str) -> dict[str, Any]:
         """Those of a finished or stale group; empty for any other, or if there is no store."""
         root = self._root() or _Root({}, {})
-        return (root.stale | root.listed).get(name, {})
+        return (root.stale | root.committed).get(name, {})
 
-    def finished(self, name: str, stale: bool = False) -> tuple[Group, Mark]:
+    def finished(self, name: str, stale: bool = False) -> tuple[Group, BlockManifest]:
         """A listed group that was written whole, and its mark."""
         root = self._required_root()
         if name in root.stale and not stale:
             raise stale_error(f"{name!r} in {self.folder}")
-        if (attributes := (root.stale | root.listed).get(name)) is None:
+        if (attributes := (root.stale | root.committed).get(name)) is None:
             raise StoreError(f"{self.folder} holds no finished {name!r}. Run a job that makes it.")
         group = self.group(name, attributes.get("generation", 0))
-        return group, group.required_mark()
+        return group, group.required_manifest()
 
-    def damage(self, verify: bool = False, stale: bool = False) -> list[DamageError]:
+    def damage(self, verify: bool = False, stale: bool = False) -> list[CorruptionError]:
         """What is wrong with the listed groups. With `verify`, every byte is checked."""
         found = []
-        for name, attributes in self.listed(stale).items():
+        for name, attributes in self.committed(stale).items():
             group = self.group(name, attributes.get("generation", 0))
-            sound, damage = group.survey(verify)
+            sound, damage = group.scan(verify)
             found += damage
             if len(sound) + len(damage) < attributes["blocks_done"]:
-                found.append(DamageError(group, None, "a done mark is missing or unreadable"))
+                found.append(CorruptionError(group, None, "a done mark is missing or unreadable"))
             elif not damage and _content(sound) != attributes["content"]:
-                found.append(DamageError(group, None, "a block was replaced after it was listed"))
+                found.append(CorruptionError(group, None, "a block was replaced after it was listed"))
         return found
 
-    def unlist(self, name: str) -> None:
+    def retract(self, name: str) -> None:
         """Hide a group from every reader, before it is rewritten."""
         root = self._root()
         if root and (rest := root.without([name])) != root:
-            self._commit(rest)
+            self._write_root(rest)
             self.folder.delete(f"{path}/zarr.json" for path in {name, *root.nodes} - rest.nodes.keys())
 
     def retire(self, current: Iterable[str]) -> None:
         """Keep every group but the `current` ones as stale: on disk, and unlisted."""
         root, kept = self._required_root(), set(current)
-        if stale := {name: attributes for name, attributes in root.listed.items() if name not in kept}:
-            self._commit(_Root(root.without(stale).nodes, root.stale | stale))
+        if stale := {name: attributes for name, attributes in root.committed.items() if name not in kept}:
+            self._write_root(_Root(root.without(stale).nodes, root.stale | stale))
 
-    def publish(
-        self, name: str, marks: Mapping[Block, Mark], attributes: Mapping[str, Any], generation: int = 0
+    def commit(
+        self,
+        name: str,
+        manifests: Mapping[Block, BlockManifest],
+        attributes: Mapping[str, Any],
+        generation: int = 0,
     ) -> None:
         """List a group whose blocks are all done. Blocks shorter than the longest read as padded."""
-        blocks = max((block + 1 for block in marks if block is not None), default=None)
-        attributes = {**attributes, "content": _content(marks), "blocks_done": len(marks)}
+        blocks = max((block + 1 for block in manifests if block is not None), default=None)
+        attributes = {**attributes, "content": _content(manifests), "blocks_done": len(manifests)}
         attributes |= {"generation": generation} if generation else {}
         root = self._required_root()
-        if root.listed.get(name) == attributes:
+        if root.committed.get(name) == attributes:
             return
         group = self.group(name, generation)
-        group.sweep(marks.values())
+        group.sweep(manifests.values())
         members = {name: _group_node(attributes)}
-        for mark in list(marks.values())[:1]:
-            for variable in mark.variables:
-                shapes = [other.shape(variable) for other in marks.values()]
+        for manifest in list(manifests.values())[:1]:
+            for variable in manifest.variables:
+                shapes = [other.shape(variable) for other in manifests.values()]
                 shape = tuple(map(max, zip(*shapes, strict=True)))
                 members[f"{name}/{variable}"] = arrays.metadata(
-                    mark.variable(variable), shape, blocks, generation
+                    manifest.variable(variable), shape, blocks, generation
                 )
         self.folder.write({f"{path}/zarr.json": json.dumps(node).encode() for path, node in members.items()})
         rest = root.without([name])
-        self._commit(_Root({**rest.nodes, **members, name: _group_node(attributes, {})}, rest.stale))
+        self._write_root(_Root({**rest.nodes, **members, name: _group_node(attributes, {})}, rest.stale))
         self.folder.delete(
             f"{path}/zarr.json" for path in root.nodes.keys() - rest.nodes.keys() - members.keys()
         )

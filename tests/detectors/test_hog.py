@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from ctxdask.core.boxes import overlaps
+from ctxdask.core.boxes import pairwise_iou
 from ctxdask.core.errors import InputError
 from ctxdask.detectors import hog
 
@@ -18,7 +18,7 @@ def test_a_drawn_person_of_sixty_pixels_is_found_first():
     np.testing.assert_allclose((boxes[0, :2] + boxes[0, 2:]) / 2, (120, 80), atol=10)
     np.testing.assert_allclose((boxes[:, 3] - boxes[:, 1]) / (boxes[:, 2] - boxes[:, 0]), 96 / 40, rtol=0.02)
     assert np.all(np.diff(scores) <= 0)
-    assert np.triu(overlaps(boxes, boxes), 1).max() <= 0.3
+    assert np.triu(pairwise_iou(boxes, boxes), 1).max() <= 0.3
     assert labels == ["person"] * len(boxes)
     np.testing.assert_array_equal(hog.detect_people(rgb)[0], boxes)
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.formats.compact import Texts, sort_in_place
+from ctxdask.formats.compact import StringArray, sort_in_place
 
 
 def test_texts_act_as_a_list():
     plain = ["", "straße/é", "not utf-8 \udcff", "last"]
-    texts = Texts(plain)
+    texts = StringArray(plain)
     assert (list(texts), texts[-1], texts[1:3]) == (plain, "last", plain[1:3])
     assert list(texts.take(np.array([3, 1]))) == ["last", "straße/é"]
 

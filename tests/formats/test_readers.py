@@ -6,7 +6,7 @@ from PIL import Image
 
 from ctxdask.core.boxes import Flag
 from ctxdask.core.errors import InputError
-from ctxdask.formats import csv_table
+from ctxdask.formats import csv
 
 BOX = "<bndbox><xmin>11</xmin><ymin>6</ymin><xmax>30</xmax><ymax>45</ymax></bndbox>"
 CORNERS = (10, 5, 30, 45)
@@ -274,7 +274,7 @@ def test_csv_spellings(files, text):
 )
 @pytest.mark.parametrize("before", [0, 3, 4])
 def test_csv_faults_name_the_line(files, monkeypatch, row, message, before):
-    monkeypatch.setattr(csv_table, "_CHUNK_CELLS", 16)
+    monkeypatch.setattr(csv, "_CHUNK_CELLS", 16)
     files.write("d.csv", "title\n" + HEADER + "b,cat,1,1,1,2,5\n" * before + row)
     with pytest.raises(InputError, match=rf"d\.csv, line {before + 3}: {message}"):
         files.load(detections="d.csv")
@@ -307,5 +307,5 @@ def test_chunks_do_not_change_a_csv(files, monkeypatch):
     random = np.random.default_rng(0)
     rows = [(str(random.choice(["b", "000005"])), f"k{n % 7}", n, *CORNERS) for n in range(50)]
     files.write("d.csv", HEADER + "\n".join(",".join(map(str, row)) for row in rows))
-    monkeypatch.setattr(csv_table, "_CHUNK_CELLS", 32)
+    monkeypatch.setattr(csv, "_CHUNK_CELLS", 32)
     assert files.detections("d.csv") == sorted(rows, key=lambda row: row[0])

@@ -5,8 +5,8 @@ import pytest
 
 from ctxdask.core.boxes import Flag
 from ctxdask.core.errors import InputError
+from ctxdask.formats.image_lookup import ImageLookup
 from ctxdask.formats.images import ImageList
-from ctxdask.formats.lookup import ImageLookup
 from ctxdask.formats.split import load_split
 from ctxdask.fs import Location
 

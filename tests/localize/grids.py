@@ -4,8 +4,8 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import run_steps
+from ctxdask.core.random import keyed_rng
 from ctxdask.core.scene import Example, Scene, TrainingSet
-from ctxdask.core.seeds import generator
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.localize.training import training_steps
 from ctxdask.metrics.settings import EvaluateSettings
@@ -17,7 +17,7 @@ RULE = EvaluateSettings(protocol="voc12")
 
 def example(name, shape=(12, 16)):
     """Cells of 10 pixels. Each half of the image may hold an object, of words and features of its own."""
-    rng = generator(0, name)
+    rng = keyed_rng(0, name)
     words = rng.integers(WORDS, size=(*shape, 4)).astype(np.uint16)
     patches = rng.normal(0, 20, (*shape, 128))
     boxes, labels = [], []

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from ctxdask.core.boxes import overlaps
+from ctxdask.core.boxes import pairwise_iou
 from ctxdask.core.errors import InputError
 from ctxdask.localize import ess, sweep
 from ctxdask.localize.best_box import best_box
@@ -53,7 +53,7 @@ def every_box(box_weights, ring_weights, theta, limits=None):
         scores[(y1 - y0 < limits.min_height) | (y1 - y0 > (limits.max_height or h))] = -np.inf
         scores[(x1 - x0 < limits.min_width) | (x1 - x0 > (limits.max_width or w))] = -np.inf
         if limits.avoid is not None:
-            scores[(overlaps(boxes, limits.avoid) > limits.max_iou).any(1)] = -np.inf
+            scores[(pairwise_iou(boxes, limits.avoid) > limits.max_iou).any(1)] = -np.inf
     order = np.lexsort((y1, x1, y0, x0, -scores))[: np.isfinite(scores).sum()]
     return scores[order], boxes[order]
 
@@ -104,7 +104,7 @@ def test_limits_floors_bounds_and_later_boxes(kind, ring):
         for score, box in found:
             assert box == tuple(boxes[0])
             assert score == pytest.approx(scores[0], abs=1e-9)
-            apart = overlaps(boxes, boxes[:1])[:, 0] <= limits.max_iou
+            apart = pairwise_iou(boxes, boxes[:1])[:, 0] <= limits.max_iou
             scores, boxes = scores[apart], boxes[apart]
         assert len(found) == count or not len(boxes)
         if found:

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from ctxdask.core.boxes import Boxes, overlaps
+from ctxdask.core.boxes import Boxes, pairwise_iou
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.scene import TrainingSet
 from ctxdask.localize.calibration import log_odds_below, probability
@@ -55,10 +55,10 @@ def brute_force(model, per_image, top=None, judged=None):
             left = every_box(model, position, label)
             if judged is not None:
                 seen = judged[position].box[judged[position].label == label]
-                left = left[(overlaps(left.box, seen) <= MAX_IOU).all(axis=1)]
+                left = left[(pairwise_iou(left.box, seen) <= MAX_IOU).all(axis=1)]
             for _ in range(per_image):
                 kept.append(left[left.ranking()[:1]])
-                left = left[(overlaps(left.box, kept[-1].box) <= MAX_IOU).all(axis=1)]
+                left = left[(pairwise_iou(left.box, kept[-1].box) <= MAX_IOU).all(axis=1)]
         joined = Boxes.join(kept)
         tables.append(joined[joined.ranking()[:top]])
     return Boxes.join(tables)

@@ -7,7 +7,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from ctxdask.core.boxes import Boxes, Flag, overlaps
+from ctxdask.core.boxes import Boxes, Flag, pairwise_iou
 from ctxdask.metrics.calibration import calibration
 from ctxdask.metrics.evaluation import curves, evaluate
 from ctxdask.metrics.intervals import gain_interval
@@ -70,7 +70,7 @@ def slow_devkit(truth, detections, protocol, iou):
         detections = detections[np.isin(detections.image, truth.image)]
     found, outcomes = set(), []
     for row in np.lexsort((detections.image, -detections.score)):
-        overlap = overlaps(detections.box[[row]], truth.box)[0] * (truth.image == detections.image[row])
+        overlap = pairwise_iou(detections.box[[row]], truth.box)[0] * (truth.image == detections.image[row])
         best = overlap.argmax()
         if overlap[best] < iou:
             outcomes.append(0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.core.seeds import stable_hash
+from ctxdask.core.random import stable_hash
 from ctxdask.metrics.folds import deal, halves, units_of
 from ctxdask.metrics.intervals import gain_interval
 from ctxdask.metrics.settings import EvaluateSettings

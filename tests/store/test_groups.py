@@ -9,11 +9,11 @@ from ctxdask.core.errors import StoreError
 from ctxdask.core.fitted import Fitted, Parameter
 from ctxdask.fs import Location
 from ctxdask.store.arrays import Variable
-from ctxdask.store.group import DamageError
+from ctxdask.store.group import CorruptionError
 from ctxdask.store.lease import Lease
 from ctxdask.store.models import read_model, write_model
+from ctxdask.store.ragged import LayerFormat, layer_columns, stored_layer
 from ctxdask.store.root import Store
-from ctxdask.store.tables import LayerFormat, layer_columns, stored_layer
 
 VALUE = Variable("value", ("row", "pair"), "float64", "a value")
 TEXT = Variable("text", ("slot",), "str", "a text")
@@ -33,7 +33,7 @@ def write(store, block, rows):
 
 def test_blocks_of_any_length_read_back_here_and_in_xarray(store):
     written = {block: write(store, block, rows) for block, rows in enumerate([3, 0, 40_000])}
-    store.publish("g", {block: mark for block, (mark, _) in written.items()}, {})
+    store.commit("g", {block: mark for block, (mark, _) in written.items()}, {})
     dataset = xarray.open_datatree(store.folder.url, engine="zarr")["g"]
     for block, (_, values) in written.items():
         np.testing.assert_array_equal(store.group("g").read(block)["value"], values)
@@ -45,9 +45,9 @@ def test_blocks_of_any_length_read_back_here_and_in_xarray(store):
 def test_xarray_sees_only_listed_groups(store):
     mark, _ = write(store, 0, 3)
     assert not xarray.open_datatree(store.folder.url, engine="zarr").children
-    store.publish("g", {0: mark}, {})
+    store.commit("g", {0: mark}, {})
     assert list(xarray.open_datatree(store.folder.url, engine="zarr").children) == ["g"]
-    store.unlist("g")
+    store.retract("g")
     assert not xarray.open_datatree(store.folder.url, engine="zarr").children
 
 
@@ -55,7 +55,7 @@ def test_a_shorter_rewrite_leaves_nothing_behind(store):
     write(store, 0, 40_000)
     store.group("g").folder.write({"value/c.1.0.0.abc.partial": b"", "notes.txt": b"mine"})
     mark, _ = write(store, 0, 2)
-    store.publish("g", {0: mark}, {})
+    store.commit("g", {0: mark}, {})
     left = {path for path in store.group("g").folder.entries() if not path.endswith("zarr.json")}
     assert left == {*mark.objects, "notes.txt"}
 
@@ -66,7 +66,7 @@ def test_a_long_flat_table_reads_back(store):
 
 
 def test_a_block_replaced_after_it_was_listed_is_damage(store):
-    store.publish("g", {0: write(store, 0, 3)[0]}, {})
+    store.commit("g", {0: write(store, 0, 3)[0]}, {})
     assert not store.damage()
     write(store, 0, 2)
     assert "replaced" in str(store.damage()[0])
@@ -74,14 +74,14 @@ def test_a_block_replaced_after_it_was_listed_is_damage(store):
 
 @pytest.mark.parametrize("later_jobs", [1, 2, 3])
 def test_a_task_that_outlives_its_job_cannot_undo_a_later_one(store, tmp_path, later_jobs):
-    with Lease(Location(str(tmp_path / "lease"))) as first, first.fence.raised():
+    with Lease(Location(str(tmp_path / "lease"))) as first, first.fence.active():
         write(store, 0, 3)
     for _ in range(later_jobs):
         with Lease(Location(str(tmp_path / "lease"))):
             mark, _ = write(store, 0, 5)
-    with first.fence.raised(), pytest.raises(StoreError, match="took over"):
+    with first.fence.active(), pytest.raises(StoreError, match="took over"):
         write(store, 0, 3)
-    assert store.group("g").survey(verify=True) == ({0: mark}, [])
+    assert store.group("g").scan(verify=True) == ({0: mark}, [])
 
 
 @pytest.mark.parametrize("is_map", [True, False])
@@ -101,9 +101,9 @@ def test_silent_rot_is_found_by_reading_and_by_verifying(store):
     with open(path, "r+b") as file:
         file.write(b"\0")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with pytest.raises(DamageError, match="checksum"):
+    with pytest.raises(CorruptionError, match="checksum"):
         store.group("g").read(0)
-    assert [error.block for error in store.group("g").survey(verify=True)[1]] == [0]
+    assert [error.block for error in store.group("g").scan(verify=True)[1]] == [0]
 
 
 def test_a_model_keeps_every_type_and_shape(store):
@@ -120,7 +120,7 @@ def test_a_newer_format_is_refused_and_not_overwritten(store):
     root = store.folder.read_json("zarr.json")
     root["attributes"]["ctxdask_format"] += 1
     store.folder.write({"zarr.json": json.dumps(root).encode()})
-    for action in (store.listed, store.create):
+    for action in (store.committed, store.create):
         with pytest.raises(StoreError, match="Upgrade ctxdask"):
             action()
 
@@ -138,5 +138,5 @@ def test_a_generation_is_read_until_the_next_is_listed(store):
         columns = [(VALUE, np.full((rows, 2), rows)), (scalar, rows)]
         mark = store.group("g", generation).write(None, "key", columns)
         assert previous is None or shown() == previous
-        store.publish("g", {None: mark}, {}, generation)
+        store.commit("g", {None: mark}, {}, generation)
         assert shown() == (previous := (rows, rows))

@@ -1,0 +1,157 @@
+"""Reading and checking a job's inputs, before any heavy work."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ctxdask.api.job import Data, Job
+from ctxdask.core.boxes import Flag
+from ctxdask.core.errors import InputError
+from ctxdask.core.messages import did_you_mean
+from ctxdask.detectors.loader import Detector
+from ctxdask.execution.preflight import WorkerRequirements
+from ctxdask.formats.split import Split, load_split
+from ctxdask.fs import Location
+from ctxdask.pipeline.models import StoredModel, finished_models, open_model_store
+from ctxdask.pipeline.plan import Plan, SplitPlan, needed_models
+from ctxdask.store.output import Output
+
+
+def _load(job: Job, name: str, data: Data) -> Split:
+    split = load_split(
+        job.locate(data.images),
+        truth=[job.locate(path) for path in data.truth],
+        subset=data.list and job.locate(data.list),
+        detections=[job.locate(path) for path in data.detections if job.rescore is not None],
+        names=job.locate(data.names) if isinstance(data.names, str) else data.names,
+        rename=data.rename,
+    )
+    if not split.images.names:
+        raise InputError(f"[{name}] has no images: none were found in {job.locate(data.images)}.")
+    for path in (path for path in split.images.paths if not path.isascii()):
+        if path.encode(errors="replace").decode() != path:
+            raise InputError(f"The name of the image {path!r} is not valid UTF-8. Rename it.")
+    return split
+
+
+def _training_labels(job: Job, train: Split, met: set[str]) -> tuple[str, ...]:
+    assert train.truth is not None
+    known = [train.labels[label] for label in np.unique(train.truth.label[train.truth.flag != Flag.REJECTED])]
+    if not known:
+        raise InputError("The truth under [train] holds no labelled box.")
+    for label in job.labels or ():
+        if label not in met:
+            raise InputError(f"The job's files have no label {label!r}; {did_you_mean(label, met)}")
+    if not (chosen := sorted(set(job.labels or known).intersection(known))):
+        raise InputError("The truth under [train] holds no box of the job's `labels`.")
+    return tuple(chosen)
+
+
+def _model_labels(job: Job, models: dict[str, StoredModel]) -> tuple[str, ...]:
+    needed = needed_models(job.rescore, job.search)
+    for name in needed:
+        if name not in models:
+            raise InputError(f"The model {job.model} was not fitted for [{name}] by its latest job.")
+        section, fitted_with = getattr(job, name), models[name].about["settings"]
+        for key in sorted(section.model_fields_set & fitted_with.keys() - {"detector"}) if section else ():
+            if section.model_dump(mode="json")[key] != fitted_with[key]:
+                raise InputError(
+                    f"The model has {name}.{key} = {fitted_with[key]!r}. To change it, give [train]."
+                )
+    labels = {tuple(models[name].about["labels"]) for name in needed}
+    if len(labels) > 1:
+        raise InputError(
+            f"The rescorer and the searcher in {job.model} have different labels. Apply each alone."
+        )
+    (fitted,) = labels
+    if job.labels and not set(job.labels) >= set(fitted):
+        raise InputError(
+            f"The model fixes the labels ({', '.join(fitted[:10])}). Remove `labels` from the job."
+        )
+    return fitted
+
+
+def _part(job: Job, data: Data, split: Split, labels: tuple[str, ...]) -> SplitPlan:
+    name = job.rescore.detector if job.rescore and not data.detections else None
+    others = [
+        label for label in split.labels if label not in labels and label in (job.labels or split.labels)
+    ]
+    if others:
+        split.with_labels(labels)  # refuses detections of which none has a trained label
+    split = split.with_labels([*labels, *others])
+    part = SplitPlan(
+        split, data.complete, None, {}, data.group or (job.train or data).group, data.replace_detections
+    )
+    if data.group and not any(part.group_names(range(len(split.images)))):
+        raise InputError(
+            f"`group` {data.group!r} matches no image's name, such as {split.images.names[0]!r}."
+        )
+    if name is None:
+        return part
+    # HOG finds people, whatever the truth calls them; a function may give ids.
+    rename = {"person": labels[0]} if name == "hog" and len(labels) == 1 else {}
+    if isinstance(data.names, dict):
+        rename |= {str(number): data.rename.get(label, label) for number, label in data.names.items()}
+    return replace(part, detector=Detector(name, job.locate(".")), rename=rename | data.rename)
+
+
+def _require_verdicts(job: Job, train: Split) -> None:
+    assert train.truth is not None
+    if job.rescore is not None and not (train.truth.flag == Flag.REJECTED).any():
+        raise InputError(
+            "With complete = false no detection is known to be false, so rescoring has nothing to learn "
+            "from. Add verdicts of no, or label the training images completely."
+        )
+
+
+def _with_training_category_ids(apply: SplitPlan, train: SplitPlan) -> SplitPlan:
+    """An unlabelled collection is exported under the categories that the truth had."""
+    ids = apply.split.source_ids
+    ids = ids | {kind: ids[kind] or train.split.source_ids[kind] for kind in ("categories", "classes")}
+    return replace(apply, split=replace(apply.split, source_ids=ids))
+
+
+def make_plan(job: Job) -> Plan:
+    model = open_model_store(Location(job.locate(job.model))) if job.model else None
+    models = finished_models(model) if model else {}
+    splits = {name: _load(job, name, data) for name, data in job.sections.items()}
+    met = {label for split in splits.values() for label in split.labels}
+    labels = _model_labels(job, models) if model else _training_labels(job, splits["train"], met)
+    parts = {name: _part(job, data, splits.pop(name), labels) for name, data in job.sections.items()}
+    if job.train and not job.train.complete and (parts["train"].detector or job.train.detections):
+        _require_verdicts(job, parts["train"].split)
+    if len(parts) == 2:
+        parts["apply"] = _with_training_category_ids(parts["apply"], parts["train"])
+    if model and job.rescore is not None:
+        if parts["apply"].detector is None and parts["apply"].split.detections is None:
+            raise InputError("Rescoring needs `detections` under [apply], or a `detector`.")
+        if not models["rescore"].about["has_detections"]:
+            raise InputError(f"The model {job.model} was fitted without detections, so it has only priors.")
+    rule = job.evaluate
+    if model and "evaluate" not in job.model_fields_set:
+        rule = type(rule)(**models["rescore" if job.rescore is not None else "search"].about["rule"])
+    output = Output(Location(job.locate(job.output)))
+    return Plan(
+        output,
+        labels,
+        job.labels,
+        parts,
+        model,
+        job.rescore,
+        job.search,
+        rule,
+        job.seed,
+        job.block_size,
+        job.image_timeout,
+    )
+
+
+def worker_requirements(plan: Plan) -> WorkerRequirements:
+    if plan.model:
+        models = finished_models(plan.model)
+        deep = any("dinov2" in models[job].about["vocabularies"] for job in plan.needed_models)
+    else:
+        deep = any(section.features == "dinov2" for section in plan.jobs.values())
+    objects = [(Location(str(part.split.folder)), part.split.images.paths[0]) for part in plan.parts.values()]
+    extras = (("torch", "deep"), ("transformers", "deep")) if deep else ()
+    return WorkerRequirements(extras, (*objects, (plan.output.folder, ".ctxdask")))

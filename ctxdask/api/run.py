@@ -1,0 +1,62 @@
+"""Running a job."""
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+from ctxdask.api import results
+from ctxdask.api.job import Job
+from ctxdask.api.planning import make_plan, worker_requirements
+from ctxdask.core.errors import InputError, StoreError
+from ctxdask.core.paths import PathLike
+from ctxdask.execution import cluster
+from ctxdask.execution.runner import Runner
+from ctxdask.fs import Location
+from ctxdask.pipeline.stages import run_stages
+from ctxdask.report.html import update_report
+from ctxdask.store.output import METRICS
+
+if TYPE_CHECKING:
+    import xarray
+
+
+def run(job: Job | PathLike, client: cluster.Client | None = None) -> "xarray.DataTree":
+    """Run a job, or the job file at a path, and return the opened results.
+
+    Finished stages are skipped. With no `client`, a cluster is started on this machine, and stopped after.
+    """
+    job = job if isinstance(job, Job) else Job.load(job)
+    execute(job, client=client)
+    return results.open(job.locate(job.output))
+
+
+def execute(
+    job: Job, *, client: cluster.Client | None = None, scheduler: str | None = None,
+    workers: int | None = None, verify: bool = False,
+) -> dict[str, Any]:  # fmt: skip
+    """Run a job on a client, on a scheduler's address or on local workers, and return its metrics."""
+    plan = make_plan(job)
+    needs = worker_requirements(plan)
+    if client is None and scheduler is None and (problem := needs.missing_extra()):
+        raise InputError(f"{problem}.")
+    with contextlib.ExitStack() as stack:
+
+        def connect() -> cluster.Client:
+            return stack.enter_context(cluster.connected(needs, client, scheduler, workers))
+
+        try:
+            plan.output.refuse_foreign_files()
+            runner = Runner(plan.output, stack.enter_context(plan.output.lease()), connect, needs, verify)
+            for name, part in plan.parts.items():
+                for note in part.split.notes:
+                    runner.note(f"[{name}] {note}")
+            metrics = run_stages(runner, plan)
+            plan.output.folder.write_json(METRICS, metrics)
+            folders = {name: Location(str(part.split.folder)) for name, part in plan.parts.items()}
+            update_report(runner, folders, metrics)
+            runner.journal["finished"] = True
+            runner.save_journal()
+        except OSError as error:
+            raise StoreError(
+                f"Storage failed: {error}. Finished blocks are kept; run again to resume."
+            ) from error
+    return metrics

@@ -1,0 +1,131 @@
+"""What each command does. Results go to standard output, progress and notes to standard error."""
+
+import json
+import shlex
+import sys
+import tomllib
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ctxdask.core.errors import InputError
+from ctxdask.core.messages import printable
+from ctxdask.core.paths import locate
+from ctxdask.report.summary import MEASURES, summary_lines
+
+if TYPE_CHECKING:
+    from ctxdask.api.job import Job
+
+
+def _override(assignment: str) -> tuple[str, Any]:
+    """A value is read as TOML, or else taken as text."""
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, as in search.top=10, not {assignment!r}.")
+    try:
+        return key.strip(), tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), text.strip()
+
+
+def _run_and_summarise(job: "Job", **where: Any) -> None:
+    from ctxdask.api.run import execute
+
+    print(printable("\n".join(summary_lines(execute(job, **where), job.locate(job.output)))))
+
+
+def demo(arguments: Namespace) -> None:
+    from ctxdask.api.job import Job
+    from ctxdask.cli.demo import write_demo
+
+    path = write_demo(Path(arguments.folder))
+    _run_and_summarise(Job.load(path))
+    print(f"The job file is {path}. Use it as a template.")
+
+
+def init(arguments: Namespace) -> None:
+    from ctxdask.cli.init import write_job
+
+    write_job(Path(arguments.folder), Path(arguments.to))
+    print(f"Wrote {arguments.to}. Next: ctxdask run {shlex.quote(arguments.to)} --dry-run")
+
+
+def run(arguments: Namespace) -> None:
+    from ctxdask.api.job import Job
+
+    job = Job.load(arguments.job, dict(map(_override, arguments.set)))
+    if arguments.dry_run:
+        from ctxdask.cli.dry_run import describe
+
+        print(printable("\n".join(describe(job))))
+        return
+    _run_and_summarise(job, scheduler=arguments.scheduler, workers=arguments.workers, verify=arguments.verify)
+
+
+def status(arguments: Namespace) -> int:
+    from ctxdask.cli.status import print_status
+    from ctxdask.pipeline.query import output_at
+
+    return 0 if print_status(output_at(arguments.output), arguments.verify) else 1
+
+
+def query(arguments: Namespace) -> None:
+    from ctxdask.formats.export import write_boxes
+    from ctxdask.pipeline.query import frames, in_brief, output_at, result_reader
+
+    output = output_at(arguments.output)
+    rows = result_reader(output, arguments.table, arguments.stale)
+    batches = frames(rows, arguments.label, arguments.image, arguments.min_score, arguments.top)
+    if arguments.table == "found" and arguments.format == "csv":
+        batches = (batch.assign(verdict="") for batch in batches)
+    if arguments.format == "table":
+        batches = map(in_brief, batches)
+    ids = (
+        output.store("apply").finished("source_ids", stale=True)[1].notes
+        if arguments.format in ("coco", "yolo")
+        else {}
+    )
+    labels = (arguments.format == "voc" and arguments.label) or rows.labels  # other formats number them all
+    folder = arguments.to and locate(arguments.to)
+    for note in write_boxes(
+        arguments.format, batches, sys.stdout, folder=folder, source_ids=ids, labels=labels
+    ):
+        print(printable(f"Note: {note}"), file=sys.stderr)
+
+
+def show(arguments: Namespace) -> None:
+    from ctxdask.pipeline.query import output_at
+    from ctxdask.report.show import draw_image
+
+    path = arguments.to or f"{Path(arguments.image).name}.context.png"
+    draw_image(output_at(arguments.output), arguments.image, arguments.label).save(path, "PNG")
+    print(printable(path))
+
+
+def evaluate(arguments: Namespace) -> None:
+    from ctxdask.api.evaluate import evaluate_files
+    from ctxdask.core.settings import validated
+    from ctxdask.metrics.settings import EvaluateSettings
+
+    given = {
+        key: value for key in EvaluateSettings.model_fields if (value := vars(arguments)[key]) is not None
+    }
+    result, notes = evaluate_files(
+        arguments.truth,
+        arguments.detections,
+        validated(EvaluateSettings, given, "evaluate"),
+        subset=arguments.list,
+        images=arguments.images,
+        names=arguments.names,
+    )
+    for note in notes:
+        print(printable(f"Note: {note}"), file=sys.stderr)
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    others = {name: value for name, value in result.items() if name not in ("protocol", "labels")}
+    rows = [(printable(name), value) for name, value in (*result["labels"].items(), *others.items())]
+    width = max(len(name) for name, _ in rows)
+    print(f"{MEASURES[result['protocol']]}, in percent")
+    for name, value in rows:
+        print(f"{name:<{width}}  {100 * value:6.2f}")

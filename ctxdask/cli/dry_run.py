@@ -1,0 +1,85 @@
+"""What a job would do."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ctxdask.api.job import Job
+from ctxdask.api.planning import make_plan
+from ctxdask.core.boxes import Flag
+from ctxdask.core.messages import pluralize
+from ctxdask.execution.dry_run import PendingStage, pending_stages
+from ctxdask.pipeline.plan import Plan
+from ctxdask.pipeline.sample import MOST_IMAGES
+from ctxdask.pipeline.stages import run_stages
+
+# Seconds of one core and bytes stored, for a photograph of 500x375 with 20 labels.
+_DECODING = {"maps": (0.008, 36_000), "sift": (0.009, 17_000), "dinov2": (0.4, 62_000), "detector": (0.2, 0)}
+_PER_TRAINING_IMAGE = {"rescore": 0.015, "search": 0.035}
+_PER_APPLIED_IMAGE = {"rescore": 0.004, "search": 0.008}
+_BYTES_PER_DETECTION = 150
+
+
+def _label_counts(plan: Plan) -> Iterator[str]:
+    columns = {
+        f"{name} {kind}": dict(
+            zip(part.split.labels, np.bincount(boxes.label[boxes.flag <= Flag.CROWD]).tolist(), strict=False)
+        )
+        for name, part in plan.parts.items()
+        for kind, boxes in (("truth", part.split.truth), ("detections", part.split.detections))
+        if boxes is not None
+    }
+    labels = dict.fromkeys(label for part in plan.parts.values() for label in part.split.labels)
+    width = max(map(len, ["label", *labels]))
+    yield "  ".join([f"{'label':<{width}}", *columns])
+    for label in labels:
+        counts = (f"{counts.get(label, 0):>{len(title)},}" for title, counts in columns.items())
+        yield "  ".join([f"{label:<{width}}", *counts])
+
+
+def _cost(plan: Plan, pending: list[PendingStage], more: bool) -> tuple[float, float]:
+    """Seconds of one core, and the whole output's bytes."""
+    jobs = plan.jobs
+    work: set[str] = {section.features for section in jobs.values() if section.features}
+    work |= {"maps"} if "rescore" in jobs else set()
+    work |= {"detector" for part in plan.parts.values() if part.detector}
+    decoding, image_bytes = np.sum([_DECODING[kind] for kind in work], axis=0)
+    images = {name: len(part.split.images) for name, part in plan.parts.items()}
+    groups = {group for stage in pending for group in stage.groups}
+    from_scratch = bool(groups & work or (plan.model and groups & jobs.keys()))
+    outdated = sum(stage.images for stage in pending if "decoded" in stage.groups)
+    seconds = decoding * (sum(images.values()) if from_scratch else outdated)
+    for job in jobs if more else ():
+        seconds += _PER_APPLIED_IMAGE[job] * images.get("apply", 0)
+        if from_scratch or job in groups:
+            seconds += _PER_TRAINING_IMAGE[job] * min(images.get("train", 0), MOST_IMAGES)
+    detections = sum(len(part.split.detections or ()) for part in plan.parts.values())
+    return seconds, image_bytes * sum(images.values()) + _BYTES_PER_DETECTION * detections
+
+
+def describe(job: Job) -> Iterator[str]:
+    plan = make_plan(job)
+    plan.output.refuse_foreign_files()
+    for name, part in plan.parts.items():
+        yield f"[{name}] has {pluralize(len(part.split.images), 'image')}."
+        yield from (f"  Note: {note}" for note in part.split.notes)
+    yield from ["", *_label_counts(plan), ""]
+    pending, more = pending_stages(
+        plan.output, lambda runner, output: run_stages(runner, replace(plan, output=output))
+    )
+    if not pending:
+        yield "Every stage is up to date."
+        return
+    yield "These stages would run:"
+    yield from (
+        f"  {title}" + (f": {pluralize(images, 'image')}" if images else "") for title, _, images in pending
+    )
+    if more:
+        yield "  then whatever depends on them, through to the report"
+    seconds, size = _cost(plan, pending, more)
+    yield (
+        f"Roughly {pluralize(max(1, round(seconds / 60)), 'minute')} of one core, shared among the workers, "
+        f"and {max(1, round(size / 1e6)):,} MB of output."
+    )
+    yield "The first job after installing takes half a minute more, to compile."

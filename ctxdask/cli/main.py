@@ -1,0 +1,108 @@
+"""The command line's arguments. Each command imports only what it needs, so that it starts quickly."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+import ctxdask
+from ctxdask.core.errors import CtxdaskError
+from ctxdask.core.messages import printable, redact
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="ctxdask", description=ctxdask.__doc__)
+    parser.add_argument("--version", action="version", version=f"ctxdask {ctxdask.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose)
+
+    demo = command("demo", "run both jobs on generated scenes, and leave the files as a template")
+    demo.add_argument("folder", nargs="?", default="ctxdask-demo", metavar="DIR", help="default: %(default)s")
+
+    init = command("init", "write a commented job file for a data set's folder")
+    init.add_argument("folder", nargs="?", default=".", metavar="DIR")
+    init.add_argument("--to", default="job.toml", metavar="FILE", help="default: %(default)s")
+
+    run = command("run", "run a job file, skipping what is already done")
+    run.add_argument("job", metavar="JOB.toml")
+    where = run.add_mutually_exclusive_group()
+    where.add_argument("--scheduler", metavar="ADDRESS", help="a running Dask scheduler")
+    where.add_argument("--workers", type=_positive, metavar="N", help="local workers; default: one per core")
+    run.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="override a key, as in search.top=10"
+    )
+    run.add_argument(
+        "--verify", action="store_true", help="check every stored byte, and redo what is damaged"
+    )
+
+    run.add_argument("--dry-run", action="store_true", help="check the inputs, and say what would run")
+
+    status = command("status", "show an output's stages, and the images that failed")
+    status.add_argument("output", metavar="OUTPUT")
+    status.add_argument("--verify", action="store_true", help="check every stored byte")
+
+    query = command("query", "print or export results, best first")
+    query.add_argument("output", metavar="OUTPUT")
+    query.add_argument("table", choices=["rescored", "found"])
+    query.add_argument(
+        "--label", action="append", default=[], metavar="L", help="only this label; repeatable"
+    )
+    query.add_argument(
+        "--image", action="append", default=[], metavar="I", help="only this image; repeatable"
+    )
+    query.add_argument("--min-score", type=float, metavar="S", help="only scores of at least S")
+    query.add_argument("--top", type=_positive, metavar="N", help="only the best N of the chosen rows")
+    query.add_argument("--format", choices=["table", "csv", "coco", "voc", "yolo"], default="table")
+    query.add_argument("--to", metavar="DIR", help="for voc and yolo: write their files into this folder")
+    query.add_argument("--stale", action="store_true", help="also if the latest job did not make this table")
+
+    show = command("show", "draw one image's maps, priors and boxes")
+    show.add_argument("output", metavar="OUTPUT")
+    show.add_argument("image", metavar="IMAGE", help="its name, as query prints it")
+    show.add_argument("--label", metavar="L", help="whose priors to draw; default: the best box's")
+    show.add_argument("--to", metavar="FILE", help="default: IMAGE.context.png in this folder")
+
+    evaluate = command("evaluate", "score detections against the truth")
+    evaluate.add_argument("--truth", required=True, metavar="PATH", help="VOC, COCO, YOLO or CSV")
+    evaluate.add_argument("--detections", required=True, metavar="PATH")
+    evaluate.add_argument("--list", metavar="FILE", help="only the images named in this file")
+    evaluate.add_argument("--images", metavar="DIR", help="the image folder, which YOLO files need")
+    evaluate.add_argument("--names", metavar="FILE", help="label names, for files that hold only ids")
+    evaluate.add_argument(
+        "--protocol", metavar="P", help="coco (default), voc07, voc12, fppi or localization"
+    )
+    evaluate.add_argument("--iou", type=float, metavar="T", help="the overlap of a correct box; default 0.5")
+    evaluate.add_argument("--min-height", type=float, metavar="H", help="ignore shorter truth boxes")
+    evaluate.add_argument("--json", action="store_true", help="print JSON, with values from 0 to 1")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a redirected file would get the locale's code page
+    try:
+        from ctxdask.cli import commands
+
+        code = getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
+        return code or 0
+    except BrokenPipeError:  # as when piped to head
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (CtxdaskError, OSError) as error:
+        print(printable(redact(f"ctxdask: {error}")), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        resumable = arguments.command in ("run", "demo")
+        print("\nInterrupted." + " Run the same command again to resume." * resumable, file=sys.stderr)
+        return 130

@@ -1,0 +1,78 @@
+"""What every worker must have. It is checked before heavy work, and again by each worker that joins later."""
+
+import contextlib
+import importlib.util
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import distributed
+
+import ctxdask
+from ctxdask.core.errors import CtxdaskError
+from ctxdask.execution.progress import say
+from ctxdask.fs import Location, UnreadableError
+
+
+@dataclass(frozen=True)
+class WorkerRequirements:
+    extras: tuple[tuple[str, str], ...] = ()  # modules, each with the extra that brings it
+    objects: tuple[tuple[Location, str], ...] = ()  # one that exists in each input folder, and in the output
+    version: str = field(default_factory=lambda: ctxdask.__version__)
+
+    def missing_extra(self) -> str | None:
+        for module, extra in self.extras:
+            if importlib.util.find_spec(module) is None:
+                how = f'in the checkout, pip install ".[{extra}]"'
+                return f"{module} is missing. Install ctxdask[{extra}]: {how}"
+        return None
+
+
+def _wrong_version(worker: str, needed: str, found: str) -> CtxdaskError:
+    return CtxdaskError(f"Worker {worker} needs ctxdask {needed}, and has {found}.")
+
+
+def _refusal(worker: str, problem: str) -> CtxdaskError:
+    return CtxdaskError(f"Worker {worker} cannot run this job: {problem}.")
+
+
+def _missing(needs: WorkerRequirements) -> str | None:
+    for folder, name in needs.objects:
+        with contextlib.suppress(PermissionError, UnreadableError):  # it is there, and may be the only such
+            if not folder.exists(name):
+                return f"it does not see {folder}. Workers need the same paths, or object storage"
+    return needs.missing_extra()
+
+
+def check_workers(client: distributed.Client, needs: WorkerRequirements) -> None:
+    def installed_version() -> str:  # nested, so that it is sent whole to a worker without ctxdask
+        try:
+            return __import__("ctxdask").__version__
+        except ImportError:
+            return "none"
+
+    def problem_there() -> str | None:
+        try:
+            return _missing(needs)
+        except OSError as error:
+            return f"it cannot reach the job's storage: {error}"
+
+    if not client.nthreads():
+        say("Waiting for a worker to join the cluster.")
+        client.submit(int, pure=False).result()  # an adaptive cluster grows only for a task
+    # A worker that leaves during the check is no reason to stop.
+    for worker, version in client.run(installed_version, on_error="ignore").items():
+        if version != needs.version:
+            raise _wrong_version(worker, needs.version, version)
+    for worker, problem in client.run(problem_there, on_error="return").items():
+        if problem and not isinstance(problem, OSError):
+            raise _refusal(worker, str(problem))
+
+
+@lru_cache(maxsize=16)
+def check_this_worker(needs: WorkerRequirements) -> None:
+    """Without this, a late worker that lacks a mount would record its images as missing."""
+    worker = distributed.get_worker().address
+    if ctxdask.__version__ != needs.version:
+        raise _wrong_version(worker, needs.version, ctxdask.__version__)
+    if problem := _missing(needs):
+        raise _refusal(worker, problem)

@@ -1,0 +1,139 @@
+"""Finding the image that a user's file means, however it spells the name."""
+
+import posixpath
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from urllib.parse import unquote
+
+import numpy as np
+
+from ctxdask.core.errors import InputError
+from ctxdask.core.messages import format_names
+from ctxdask.formats.annotations import normalize_name
+from ctxdask.formats.images import ImageList, stem
+from ctxdask.fs import MAX_WHOLE_FILE_BYTES, Location
+
+_SEVERAL = -2
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
+
+
+class ImageLookup:
+    """Tries the name, the path, the path less its leading folders, and then the file's name alone.
+
+    All but the first forgive the extension, letter case, backslashes, Unicode's forms and lost leading zeros.
+    """
+
+    def __init__(self, images: ImageList, folder: Location | None = None) -> None:
+        self._images = images
+        self._folder_name = _plain(folder.name) if folder else None
+        self._by_path, self._by_stem = _Index(images.paths, str), _Index(images.paths, stem)
+        self._by_file = _Index(images.paths, _file_stem)
+        self._by_number = _Index(images.paths, lambda path: _number(_file_stem(path)))
+
+    def find_all(self, spellings: Sequence[str], where: object) -> np.ndarray:
+        """Each image's position, or -1."""
+        positions = np.fromiter(map(self.find, spellings), np.int32, len(spellings))
+        if (unclear := positions == _SEVERAL).any():
+            name = spellings[unclear.argmax()]
+            raise InputError(f"{where}: {name!r} could be several images; give its folder and its extension")
+        shared = np.flatnonzero(np.bincount(positions + 1, minlength=1)[positions + 1] > 1)
+        rivals: dict[int, list[int]] = {}
+        for row in shared[positions[shared] >= 0]:
+            rivals.setdefault(positions[row], []).append(row)
+        for position, rows in rivals.items():
+            own = self._own_spellings(position, [spellings[row] for row in rows], where)
+            positions[[row for row in rows if spellings[row] not in own]] = -1
+        return positions
+
+    def find(self, spelling: str) -> int:
+        """One image's position; negative if there is none, or several."""
+        if (position := self._named(spelling)) >= 0:
+            return position
+        if (position := self._named(stem(spelling))) >= 0 and self._images.paths[position] == spelling:
+            return position
+        position = self._find_loosely(_plain(spelling))
+        return (
+            self._find_loosely(_plain(unquote(spelling))) if position == -1 and "%" in spelling else position
+        )
+
+    def _named(self, name: str) -> int:
+        position = bisect_left(self._images.names, name)
+        return position if name in self._images.names[position : position + 1] else -1
+
+    def _find_loosely(self, path: str) -> int:
+        parts = path.split("/")
+        for tail in ("/".join(parts[start:]) for start in range(len(parts))):
+            if (position := self._by_path.find(tail)) != -1:
+                return position
+            if (position := self._by_stem.find(stem(tail))) != -1:
+                return position
+        for table, key in ((self._by_file, _file_stem(path)), (self._by_number, _number(_file_stem(path)))):
+            if (position := table.find(key)) != -1:
+                # With a folder on both sides, and no common tail, val/1 is not train/1.
+                nested = position < 0 or "/" in self._images.names[position]
+                return position if len(parts) == 1 or not nested or self._ends_with(position, path) else -1
+        return -1
+
+    def _ends_with(self, position: int, path: str) -> bool:
+        return position >= 0 and stem(_plain(self._images.paths[position])).endswith("/" + stem(path))
+
+    def _own_spellings(self, position: int, spellings: list[str], where: object) -> list[str]:
+        """Of train/1 and val/1, which both end in this image's name, those that mean it."""
+        folders = [posixpath.dirname(_plain(spelling)) for spelling in spellings]
+        if len(set(folders)) == 1:
+            return spellings
+        below = posixpath.dirname(_plain(self._images.paths[position]))
+        tail = f"/{self._folder_name}/{below}".rstrip("/")
+        own = [s for s, f in zip(spellings, folders, strict=True) if f == below or f"/{f}".endswith(tail)]
+        if not own:
+            raise InputError(
+                f"{where}: {format_names(spellings)} could all be {self._images.names[position]!r}"
+            )
+        return own
+
+
+class _Index:
+    """Images by a key of their paths. Only the keys' hashes are held, and only once one is looked for."""
+
+    def __init__(self, paths: Sequence[str], key: Callable[[str], str]) -> None:
+        self._paths, self._key = paths, key
+
+    @cached_property
+    def _sorted(self) -> tuple[memoryview, memoryview]:
+        hashes = np.fromiter((hash(self._key(_plain(path))) for path in self._paths), np.int64)
+        order = np.argsort(hashes).astype(np.int32)
+        return hashes[order].data, order.data
+
+    def find(self, key: str) -> int:
+        hashes, order = self._sorted
+        rows = order[bisect_left(hashes, hash(key)) : bisect_right(hashes, hash(key))]
+        found = (row for row in rows if self._key(_plain(self._paths[row])) == key)
+        position = next(found, -1)
+        return position if next(found, None) is None else _SEVERAL
+
+
+def _plain(path: str) -> str:
+    return normalize_name(path.strip()).replace("\\", "/").removeprefix("./").lower()
+
+
+def _file_stem(path: str) -> str:
+    return stem(path.rpartition("/")[2])
+
+
+def _number(name: str) -> str:
+    whole = _WHOLE_NUMBER.fullmatch(name)
+    return whole[1] if whole else name
+
+
+def read_list(file: Location) -> list[str]:
+    """One image a line. Blank lines, `# comments`, quotes and the devkit's column of flags are dropped."""
+    lines = [line.strip().strip('"') for line in file.read_text(MAX_WHOLE_FILE_BYTES).splitlines()]
+    lines = [line for line in lines if line and not line.startswith("# ")]
+    flagged = [re.fullmatch(r"(\S+)\s+(?:-?1|0)", line) for line in lines]
+    if all(flagged):
+        lines = [match[1] for match in flagged if match]
+    if not lines:
+        raise InputError(f"{file}: lists no image")
+    return list(dict.fromkeys(lines))

@@ -1,1 +1,0 @@
-"""The job file, the Python API and the command line."""

@@ -1,1 +1,0 @@
-"""report.html, and the pictures that `ctxdask show` shares with it."""

@@ -1,0 +1,1 @@
+"""What each stage of a job computes, and their order."""

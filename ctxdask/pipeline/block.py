@@ -1,0 +1,66 @@
+"""One block of a collection, as a task sees it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.scene import Scene
+from ctxdask.store.ragged import stored_boxes, stored_layer
+from ctxdask.store.root import Store
+
+
+@dataclass(frozen=True)
+class ImageBlock:
+    store: Store
+    number: int
+    identity: str  # a fingerprint of the files in its slots, which never change
+    names: Sequence[str]  # by slot, in name order
+    positions: np.ndarray  # by slot: the image's place in the job's name order, or -1 if it is not live
+    errors: Mapping[int, str] = field(default_factory=dict)  # by slot, for live images that failed
+
+    @property
+    def live(self) -> list[int]:
+        return np.flatnonzero(self.positions >= 0).tolist()
+
+    @property
+    def usable(self) -> list[int]:
+        return [slot for slot in self.live if slot not in self.errors]
+
+    @property
+    def state(self) -> tuple[str, list[int], list[int]]:
+        """What the key of anything made from this block's scenes must cover."""
+        return self.identity, self.live, sorted(self.errors)
+
+    def read(self, group: str, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+        return self.store.group(group).read(self.number, names)
+
+    def scenes(self, layers: Iterable[str], slots: Sequence[int]) -> list[Scene]:
+        sizes = self.read("decoded", ("width", "height"))
+        grids: list[dict[str, np.ndarray]] = [{} for _ in slots]
+        for layer in layers:
+            columns = self.read(layer)
+            for grid, slot in zip(grids, slots, strict=True):
+                grid[layer] = stored_layer(columns, slot)
+        return [
+            Scene(self.names[slot], int(sizes["width"][slot]), int(sizes["height"][slot]), grid)
+            for slot, grid in zip(slots, grids, strict=True)
+        ]
+
+    def boxes(self, group: str, labels: Sequence[str], rename: Mapping[str, str] | None = None) -> Boxes:
+        """The live images' boxes, with their slots as `image`."""
+        boxes = stored_boxes(self.read(group), labels, rename)
+        return boxes[self.positions[boxes.image] >= 0]
+
+    def placed(self, boxes: Boxes) -> Boxes:
+        """Boxes by slot, renumbered by their images' places in the job."""
+        return replace(boxes, image=self.positions[boxes.image].astype(np.int32))
+
+    def share(self, boxes: Boxes) -> Boxes:
+        """This block's rows of a table that is sorted by place in the job, renumbered by slot."""
+        wanted = self.positions.astype(np.int32)
+        starts = np.searchsorted(boxes.image, wanted)
+        counts = np.searchsorted(boxes.image, wanted, side="right") - starts
+        rows = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+        return replace(boxes[rows], image=np.repeat(np.arange(len(counts), dtype=np.int32), counts))

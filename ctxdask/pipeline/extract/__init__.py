@@ -1,0 +1,1 @@
+"""The one pass over pixels: maps, features and a detector's boxes."""

@@ -1,0 +1,63 @@
+"""An image that one store of a job has decoded is copied into the other, and not decoded again."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ctxdask.detectors.loader import stored_detections
+from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.extract.extractor import ImageFeatures
+from ctxdask.pipeline.extract.spec import ExtractionSpec
+from ctxdask.pipeline.ingest import BlockedDataset
+from ctxdask.store.ragged import stored_layer
+
+
+@dataclass(frozen=True)
+class CachedRows:
+    """Images that the job's other store has already decoded."""
+
+    block: ImageBlock
+    slots: Mapping[int, int]  # there, by the slot here
+
+    def copy(self, groups: Sequence[str]) -> Iterator[tuple[int, tuple[int, ImageFeatures]]]:
+        stored = {group: self.block.read(group) for group in groups}
+        decoded, boxes = stored.pop("decoded"), stored.pop("detections", None)
+        for slot, there in self.slots.items():
+            detections = None if boxes is None else stored_detections(boxes, there)
+            layers = {layer: stored_layer(columns, there) for layer, columns in stored.items()}
+            seen = ImageFeatures(decoded["width"][there], decoded["height"][there], layers, detections)
+            yield slot, (decoded["digest"][there], seen)
+
+
+class DecodedCache:
+    """Finds a block's images in the other collection, wherever that has every group that is needed."""
+
+    def __init__(
+        self, ours: BlockedDataset, other: BlockedDataset | None, extraction: ExtractionSpec
+    ) -> None:
+        self._other, self._recipe = other, extraction
+        self._places = ours.match_images(other) if other else {}
+        self._rows: dict[int, tuple[int, int]] = {}
+        if other and self._places:
+            self._manifests = {group: other.store.group(group).manifests() for group in extraction.versions}
+            self._rows = {int(b.positions[s]): (n, s) for n, b in other.blocks.items() for s in b.live}
+
+    def _has(self, block: ImageBlock, slot: int, groups: Sequence[str]) -> bool:
+        manifests = [self._manifests[group].get(block.number) for group in groups]
+        return all(
+            manifest
+            and manifest.key == self._recipe.key(group, block)
+            and str(slot) not in manifest.notes.get("errors", ())
+            for group, manifest in zip(groups, manifests, strict=True)
+        )
+
+    def lookup(self, block: ImageBlock, groups: Sequence[str]) -> list[CachedRows]:
+        if self._other is None:
+            return []
+        slots: dict[int, dict[int, int]] = defaultdict(dict)
+        for slot in block.live:
+            if (place := self._places.get(int(block.positions[slot]))) is not None:
+                number, there = self._rows[place]
+                if self._has(self._other.blocks[number], there, groups):
+                    slots[number][slot] = there
+        return [CachedRows(self._other.blocks[number], pairs) for number, pairs in slots.items()]

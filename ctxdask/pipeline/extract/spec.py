@@ -1,0 +1,66 @@
+"""Which groups the pass over pixels makes, and what each depends on."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctxdask.detectors.loader import Detector
+from ctxdask.features import index
+from ctxdask.maps import layers as maps
+from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.extract.extractor import SIGNATURE, Extractor
+from ctxdask.pipeline.models import StoredModel
+from ctxdask.store.group import fingerprint
+from ctxdask.store.ragged import LayerFormat
+
+_DECODING_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ExtractionSpec:
+    versions: Mapping[str, str]  # a fingerprint for each group
+    formats: Mapping[str, LayerFormat]  # for the groups that are layers
+    vocabularies: Mapping[str, StoredModel]  # for the layers that are feature grids
+    detector: Detector | None
+    detector_revision: int  # how often its output has changed while its source has not
+
+    @classmethod
+    def of(
+        cls,
+        layers: Sequence[str],
+        vocabularies: Sequence[StoredModel],
+        detector: Detector | None,
+        revision: int = 0,
+    ) -> "ExtractionSpec":
+        sources: dict[str, object] = {"decoded": None, SIGNATURE: maps.VERSION}
+        formats = {SIGNATURE: LayerFormat(False, "uint8", 1, "Smoothed lightness, to find near-duplicates")}
+        makers = {}
+        for layer in (layer for layer in layers if layer in maps.MAPS):
+            formats[layer] = LayerFormat(True, "uint8", maps.MAP_CHANNELS[layer], maps.MAP_MEANINGS[layer])
+            sources[layer] = maps.VERSION
+        for vocabulary in vocabularies:
+            for layer, channels in index.Indexer(vocabulary.load()).channels.items():
+                dtype, _, meaning = index.LAYERS[layer]
+                formats[layer] = LayerFormat(False, np.dtype(dtype).name, channels, meaning)
+                sources[layer], makers[layer] = (index.VERSION, vocabulary.identity), vocabulary
+        if detector:
+            sources["detections"] = (
+                detector.name,
+                detector.source_digest() + (f" {revision}" if revision else ""),
+            )
+        versions = {group: fingerprint(_DECODING_VERSION, group, source) for group, source in sources.items()}
+        return cls(versions, formats, makers, detector, revision)
+
+    def key(self, group: str, block: ImageBlock) -> str:
+        """It leaves out which images are live, so that removing one decodes no other."""
+        return fingerprint(self.versions[group], block.identity)
+
+    def extractor(self, groups: Collection[str]) -> Extractor:
+        vocabularies = dict.fromkeys(model for layer, model in self.vocabularies.items() if layer in groups)
+        return Extractor(
+            tuple(layer for layer in groups if layer in maps.MAPS),
+            tuple(vocabulary.load() for vocabulary in vocabularies),
+            self.detector if "detections" in groups else None,
+            SIGNATURE in groups,
+        )

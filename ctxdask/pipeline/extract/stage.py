@@ -1,0 +1,142 @@
+"""The one pass over pixels: each image is decoded once, for every group that needs it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.errors import ImageError, InputError
+from ctxdask.detectors.loader import Detections
+from ctxdask.execution.runner import BlockStage, Runner
+from ctxdask.execution.sandbox import Sandbox
+from ctxdask.formats.box_scale import check_box_scale
+from ctxdask.fs import Location
+from ctxdask.maps.duplicates import signature_of_colour
+from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.extract.extractor import SIGNATURE, ImageFeatures
+from ctxdask.pipeline.extract.read import ImageFile, process_files
+from ctxdask.pipeline.extract.reuse import CachedRows, DecodedCache
+from ctxdask.pipeline.extract.spec import ExtractionSpec
+from ctxdask.pipeline.ingest import BlockedDataset
+from ctxdask.store import schema
+from ctxdask.store.group import BlockManifest
+from ctxdask.store.ragged import LayerFormat, box_columns, layer_columns, stored_layer
+
+_FEWEST_FAILURES_TO_STOP = 10
+_BLOCKS_BEFORE_STOPPING = 4
+
+
+def _decode_block(
+    block: ImageBlock, keys: Mapping[str, str], extraction: ExtractionSpec, sandbox: Sandbox,
+    folder: Location, files: Mapping[int, ImageFile], lookup: Sequence[CachedRows],
+) -> dict[str, BlockManifest]:  # fmt: skip
+    results: dict[int, tuple[int, Any]] = dict(pair for cached in lookup for pair in cached.copy(list(keys)))
+    rest = {slot: file for slot, file in files.items() if slot not in results}
+    results.update(
+        zip(
+            rest, process_files(sandbox, extraction.extractor(keys), folder, list(rest.values())), strict=True
+        )
+    )
+    digests, outcomes = zip(*(results.get(slot, (0, None)) for slot in range(len(block.names))), strict=True)
+    seen = [
+        outcome if isinstance(outcome, ImageFeatures) else ImageFeatures(0, 0, {}, None)
+        for outcome in outcomes
+    ]
+    errors = [str(outcome) if isinstance(outcome, ImageError) else "" for outcome in outcomes]
+
+    def write(group: str, columns: Any, **notes: Any) -> BlockManifest:
+        return block.store.group(group).write(block.number, keys[group], columns, notes)
+
+    # Failures are recorded first, so that no finished group ever lacks an image without a reason.
+    for group in keys:
+        block.store.group(group).invalidate(block.number)
+    sizes = {"width": [s.width for s in seen], "height": [s.height for s in seen]}
+    columns = schema.fill(schema.DECODED, **sizes, digest=digests, error=errors)
+    failed = {str(slot): error for slot, error in enumerate(errors) if error}
+    manifests = {"decoded": write("decoded", columns, identity=block.identity, errors=failed)}
+    for layer in (group for group in extraction.formats if group in keys):
+        manifests[layer] = write(
+            layer, layer_columns(extraction.formats[layer], [s.layers.get(layer) for s in seen])
+        )
+    if "detections" in keys:
+        found = [s.detections or Detections(np.empty((0, 4)), np.empty(0), []) for s in seen]
+        counts = Counter(label for detections in found for label in detections.labels)
+        number = {label: index for index, label in enumerate(counts)}
+        tables = [Boxes.of(d.boxes, [number[label] for label in d.labels], d.scores) for d in found]
+        boxes = Boxes.join(tables, number_images=True)
+        size = np.column_stack([sizes["width"], sizes["height"]])[boxes.image]
+        check_box_scale(boxes.box, size, "The detector's boxes", boxes.image, smaller=False)
+        notes = {"labels": counts, "revision": extraction.detector_revision}
+        manifests["detections"] = write("detections", box_columns(boxes, list(counts), len(seen)), **notes)
+    return manifests
+
+
+def _sign_block(block: ImageBlock, key: str, form: LayerFormat) -> dict[str, BlockManifest]:
+    """Format 1 stored no signatures, but its colour maps give them without an image."""
+    maps = map(partial(stored_layer, block.read("colour")), range(len(block.names)))
+    columns = layer_columns(form, [signature_of_colour(each) if each.size else None for each in maps])
+    return {SIGNATURE: block.store.group(SIGNATURE).write(block.number, key, columns)}
+
+
+def decode_images(
+    runner: Runner,
+    dataset: BlockedDataset,
+    extraction: ExtractionSpec,
+    sandbox: Sandbox,
+    other: BlockedDataset | None,
+) -> None:
+    """Store what `recipe` makes of each image, and note on each block which images failed."""
+    folder = dataset.folder
+    cache = DecodedCache(dataset, other, extraction)
+    observed: list[ImageBlock] = []
+    tally: Counter[str] = Counter()
+
+    def task(number: int, stale: Sequence[str]) -> Any:
+        block = dataset.blocks[number]
+        if stale == [SIGNATURE] and "colour" in extraction.formats:
+            return partial(
+                _sign_block, block, extraction.key(SIGNATURE, block), extraction.formats[SIGNATURE]
+            )
+        groups = list(extraction.versions) if "decoded" in stale else ["decoded", *stale]
+        files = dict(zip(block.live, dataset.files(block.positions[block.live].tolist()), strict=True))
+        keys = {group: extraction.key(group, block) for group in groups}
+        return partial(
+            _decode_block, block, keys, extraction, sandbox, folder, files, cache.lookup(block, groups)
+        )
+
+    def on_block_done(number: int, manifests: Mapping[str, BlockManifest]) -> None:
+        block = dataset.blocks[number]
+        errors = {int(slot): error for slot, error in manifests["decoded"].notes["errors"].items()}
+        dataset.blocks[number] = block = replace(
+            block, errors={s: errors[s] for s in block.live if s in errors}
+        )
+        observed.append(block)
+        tally.update(seen=len(block.live), failed=len(block.errors))
+        if len(observed) >= min(_BLOCKS_BEFORE_STOPPING, len(dataset.blocks)):
+            _stop_if_most_failed(dataset.name, observed, tally["failed"], tally["seen"])
+
+    dataset.manifests |= runner.run_blocks(
+        BlockStage(
+            f"{dataset.name} decoding",
+            dataset.store,
+            {group: {"fingerprint": version} for group, version in extraction.versions.items()},
+            dataset.counts,
+            lambda group, number: extraction.key(group, dataset.blocks[number]),
+            task,
+            on_block_done,
+        )
+    )
+
+
+def _stop_if_most_failed(name: str, blocks: Sequence[ImageBlock], failed: int, seen: int) -> None:
+    if 2 * failed > seen and failed >= min(_FEWEST_FAILURES_TO_STOP, seen):
+        causes = [(error, block.names[slot]) for block in blocks for slot, error in block.errors.items()]
+        cause = Counter(error for error, _ in causes).most_common(1)[0][0]
+        raise InputError(
+            f"{failed} of the first {seen} [{name}] images failed, so the job stopped. "
+            f"The most common cause, as on {dict(causes)[cause]}: {cause}"
+        )

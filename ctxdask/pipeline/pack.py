@@ -1,0 +1,80 @@
+"""Packing the blocks' boxes into one flat table, best first."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.fitted import Step
+from ctxdask.execution.runner import GraphStage
+from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.gather import gather, gather_column, take_in_place
+from ctxdask.pipeline.ingest import BlockedDataset
+from ctxdask.store import schema
+from ctxdask.store.arrays import Variable
+from ctxdask.store.group import BlockManifest, Group, fingerprint
+
+
+def _label_ranks(label: np.ndarray) -> np.ndarray:
+    """Each row's place among the rows of its label."""
+    rank, counts = np.empty(len(label), np.int64), np.bincount(label)
+    rank[np.argsort(label, kind="stable")] = np.arange(len(label))
+    rank -= (np.cumsum(counts) - counts)[label]
+    return rank
+
+
+def _image_columns(blocks: Sequence[ImageBlock], places: np.ndarray) -> dict[str, Any]:
+    columns = {
+        "image_name": np.empty(len(places), object),
+        "image_width": np.zeros(len(places), np.int32),
+        "image_height": np.zeros(len(places), np.int32),
+        "image_failed": np.zeros(len(places), bool),
+    }
+    for block in blocks:
+        rows = np.searchsorted(places, block.positions)
+        slots = np.flatnonzero(rows < np.searchsorted(places, block.positions, side="right"))
+        if len(slots):
+            sizes = block.read("decoded", ("width", "height"))
+            columns["image_name"][rows[slots]] = [block.names[slot] for slot in slots.tolist()]
+            columns["image_width"][rows[slots]] = sizes["width"][slots]
+            columns["image_height"][rows[slots]] = sizes["height"][slots]
+            columns["image_failed"][rows[slots]] = [slot in block.errors for slot in slots.tolist()]
+    return columns
+
+
+def _pack(
+    target: Group, key: str, blocks: Sequence[ImageBlock], source: str, labels: Sequence[str],
+    top: int | None, parts: Sequence[str] | None,
+) -> BlockManifest:  # fmt: skip
+    def columns() -> Iterator[tuple[Variable, Any]]:
+        boxes = gather(blocks, source, labels)
+        order = boxes.ranking()
+        rank = _label_ranks(boxes.label[order])
+        if top is not None:
+            order, rank = order[rank < top], rank[rank < top]
+        boxes = take_in_place(boxes, order)
+        places = np.flatnonzero(has_rows := np.bincount(boxes.image) > 0)
+        image = (np.cumsum(has_rows, dtype=np.int32) - 1)[boxes.image]
+        values = {**vars(boxes), "image": image, "rank": rank, "label_name": labels}
+        yield from schema.fill(schema.RANKED, **values, **_image_columns(blocks, places))
+        del boxes, values, image, rank
+        if parts is not None:
+            yield schema.PART, parts
+            for variable in schema.EXPLANATION:
+                yield variable, gather_column(blocks, source, variable.name, order)
+
+    return target.write(None, key, columns())
+
+
+def pack_stage(
+    dataset: BlockedDataset, source: str, target: str, labels: Sequence[str], attributes: Mapping[str, Any],
+    *, top: int | None = None, parts: Sequence[str] | None = None,
+) -> GraphStage:  # fmt: skip
+    key = fingerprint(dataset.fingerprint([source]), top)
+    blocks = list(dataset.blocks.values())
+
+    def graph(group: Group) -> list[Step]:
+        return [Step("pack", partial(_pack, group, key, blocks, source, labels, top, parts))]
+
+    return GraphStage(dataset.store, target, key, graph, lambda _: attributes)

@@ -1,0 +1,66 @@
+"""What the stages are asked to do: a job with its inputs read and checked."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ctxdask.detectors.loader import Detector
+from ctxdask.formats.split import Split
+from ctxdask.localize.settings import SearchSettings
+from ctxdask.metrics.settings import EvaluateSettings
+from ctxdask.rescoring.settings import RescoreSettings
+from ctxdask.store.output import Output
+from ctxdask.store.root import Store
+
+
+@dataclass(frozen=True)
+class SplitPlan:
+    """The training images, or those that the model is applied to. Its labels begin with the plan's."""
+
+    split: Split
+    complete: bool
+    detector: Detector | None  # run on the workers; None if the detections are in the split, or absent
+    rename: Mapping[str, str]  # from the detector's labels to the plan's
+    group: str | None = None  # a pattern whose first capture names an image's clip or camera
+    replace_detections: bool = False
+
+    def group_names(self, places: Iterable[int]) -> list[str]:
+        """The named group of each of these images; empty where it has none."""
+        names = self.split.images.names
+        matches = (re.search(self.group, names[place]) if self.group else None for place in places)
+        return [(match[1] or "") if match else "" for match in matches]
+
+
+@dataclass(frozen=True)
+class Plan:
+    output: Output
+    labels: tuple[str, ...]  # those that the models know
+    only_labels: tuple[str, ...] | None  # if given, detections of any other label are left out
+    parts: Mapping[str, SplitPlan]  # by store: "train", "apply" or both
+    model: Store | None  # in place of training
+    rescore: RescoreSettings | None
+    search: SearchSettings | None
+    rule: EvaluateSettings
+    seed: int
+    block_size: int | None
+    image_timeout: float
+
+    @property
+    def jobs(self) -> dict[str, RescoreSettings | SearchSettings]:
+        """The sections that were asked for, by name."""
+        return {job: section for job in ("rescore", "search") if (section := getattr(self, job)) is not None}
+
+    @property
+    def search_settings(self) -> SearchSettings:
+        """The search's settings, which also serve it as a detector, and set the feature grid."""
+        return self.search or SearchSettings()
+
+    @property
+    def needed_models(self) -> list[str]:
+        return needed_models(self.rescore, self.search)
+
+
+def needed_models(rescore: RescoreSettings | None, search: SearchSettings | None) -> list[str]:
+    """The searcher is needed as a detector too."""
+    searches = search is not None or (rescore is not None and rescore.detector == "search")
+    return ["rescore"] * (rescore is not None) + ["search"] * searches

@@ -1,0 +1,159 @@
+"""The stages that apply fitted models to [apply]'s images, and their order."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.errors import InputError
+from ctxdask.core.fitted import Step
+from ctxdask.core.messages import format_names, pluralize
+from ctxdask.execution.runner import GraphStage, Runner
+from ctxdask.pipeline.evaluate import evaluation_stage, figures
+from ctxdask.pipeline.gather import gather, image_groups
+from ctxdask.pipeline.ingest import BlockedDataset
+from ctxdask.pipeline.models import TRAINING_DIGESTS, StoredModel
+from ctxdask.pipeline.pack import pack_stage
+from ctxdask.pipeline.plan import Plan
+from ctxdask.pipeline.rescore import load_rescorer, rescore_blocks
+from ctxdask.pipeline.search import detect_by_search, load_searcher, search_blocks
+from ctxdask.rescoring.overfit import seen_training_note
+from ctxdask.store.group import Group, fingerprint
+from ctxdask.store.root import Store
+
+_BLOCKS_COMPARED = 64
+
+
+def untrained_labels(runner: Runner, plan: Plan, dataset: BlockedDataset) -> list[str]:
+    """The labels that have detections to keep, and that the model does not know."""
+    part = dataset.part
+    counts: Counter[str] = Counter()
+    if part.split.detections is not None:
+        counts.update(
+            dict(zip(part.split.labels, np.bincount(part.split.detections.label).tolist(), strict=False))
+        )
+    for manifest in dataset.manifests["detections"].values():
+        for label, boxes in manifest.notes.get("labels", {}).items():
+            counts[part.rename.get(label, label)] += boxes
+    others = sorted((+counts).keys() - set(plan.labels))
+    if others and len(others) == len(+counts):
+        raise InputError(
+            f"The detector's labels ({format_names(others)}) match none of the job's "
+            f"({format_names(plan.labels)}). Map them with `rename` under [{dataset.name}]."
+        )
+    kept = [label for label in others if label in (plan.only_labels or others)]
+    if kept and dataset.name == "apply":
+        runner.note(
+            f"{sum(counts[label] for label in kept):,} detections keep the detector's own order, "
+            f"because the training truth lacks their labels: {format_names(kept)}."
+        )
+    return kept
+
+
+@dataclass(frozen=True)
+class Prediction:
+    runner: Runner
+    plan: Plan
+    datasets: Mapping[str, BlockedDataset]
+    models: Mapping[str, StoredModel]
+
+    def run(self, metrics: dict[str, Any]) -> None:
+        """Make the result tables, and add their figures to `metrics`."""
+        plan, apply = self.plan, self.datasets["apply"]
+        if apply.part.detector and apply.part.detector.is_search:
+            detect_by_search(self.runner, apply, [self.models["search"]], plan.search_settings)
+        evaluated = apply.part.split.truth is not None and apply.part.complete
+        packs: dict[str, GraphStage] = {}
+        evaluations: dict[str, GraphStage] = {}
+
+        def finish(
+            job: str, source: str, target: str, labels: Sequence[str], calibrated: bool, **how: Any
+        ) -> None:
+            attributes = {"model": self.models[job].identity, "calibrated": calibrated}
+            packs[job] = pack_stage(apply, source, target, labels, attributes, **how)
+            if evaluated:
+                seen, group = self._training_digests(job), f"{target}_metrics"
+                evaluations[job] = evaluation_stage(plan, apply, seen, source, group, labels, calibrated)
+
+        if plan.rescore is not None and "detections" in apply.manifests:
+            labels = [*plan.labels, *untrained_labels(self.runner, plan, apply)]
+            rescore_blocks(self.runner, apply, self.models["rescore"], labels)
+            self._compare_with_training_detections()
+            rescorer = load_rescorer(self.models["rescore"])
+            finish("rescore", "scored", "rescored", labels, rescorer.calibrated, parts=rescorer.parts)
+        if plan.search is not None:
+            model, top = self.models["search"], None if plan.search.top == "all" else plan.search.top
+            # Evaluation scores every image's best boxes, so it can discard none.
+            counts = search_blocks(
+                self.runner, apply, model, plan.search, None if evaluated else top, self._judged()
+            )
+            metrics["search"]["work"] = counts
+            finish("search", "candidates", "found", plan.labels, load_searcher(model).calibrated, top=top)
+        done = self.runner.run_graphs("packing and evaluating", [*packs.values(), *evaluations.values()])
+        for job, (_, manifest) in zip(packs, done, strict=False):
+            metrics[job]["rows"] = manifest.shape("score")[0]
+        for job, (_, manifest) in zip(evaluations, done[len(packs) :], strict=True):
+            metrics[job] |= figures(manifest)
+            if left_out := manifest.notes["left_out"]:
+                self.runner.note(
+                    f"The metrics leave out {pluralize(left_out, 'image')} that the model was trained on."
+                )
+            if manifest.notes.get("note"):
+                self.runner.note(f"[apply] {manifest.notes['note']}")
+        metrics["tables"] = [pack.group for pack in packs.values()]
+        self._store_source_ids()
+
+    def _training_digests(self, job: str) -> np.ndarray:
+        """The hashes of the images that have truth under [train], or that a given model was fitted on."""
+        if train := self.datasets.get("train"):
+            return np.sort(train.digests(np.flatnonzero(train.part.split.covered)))
+        fitted = self.models[job].load()
+        if TRAINING_DIGESTS in fitted.parameters:
+            return fitted[TRAINING_DIGESTS]
+        # A model of format 1 does not hold them, but the output that it lies in does.
+        assert self.plan.model is not None
+        decoded = Store(self.plan.model.folder.parent / "train.zarr").group("decoded")
+        digests = [
+            decoded.read(block, ["digest"], manifest)["digest"]
+            for block, manifest in decoded.manifests().items()
+        ]
+        if not digests:
+            self.runner.note("The model does not list its training images, so the metrics may include them.")
+        return np.unique(np.concatenate([np.empty(0, np.int64), *digests]))
+
+    def _compare_with_training_detections(self) -> None:
+        apply = self.datasets["apply"]
+        blocks = list(apply.blocks.values())
+        blocks = blocks[:: -(-len(blocks) // _BLOCKS_COMPARED)]
+        detections = gather(blocks, "detections", self.plan.labels, apply.part.rename)
+        images = sum(len(block.live) for block in blocks)
+        groups = image_groups(blocks, len(apply.part.split.images), None)
+        if note := seen_training_note(self.models["rescore"].load(), detections, images, groups):
+            self.runner.note(note)
+
+    def _judged(self) -> Boxes:
+        """The partial labels and verdicts that lie in [apply]'s images, sorted by their places there."""
+        train = self.datasets.get("train")
+        truth = train.part.split.truth if train else None
+        if train is None or truth is None:
+            return Boxes.of()
+        partial = train.part.split.partial | (not train.part.complete)
+        truth = truth[partial[truth.image] | (truth.flag == Flag.REJECTED)]
+        places = train.match_images(self.datasets["apply"]) if len(truth) else {}
+        image = np.array([places.get(place, -1) for place in truth.image.tolist()], np.int32)
+        judged = replace(truth, image=image)[image >= 0]
+        return judged[np.argsort(judged.image, kind="stable")]
+
+    def _store_source_ids(self) -> None:
+        """Kept in a done mark and not in the root, which every reader parses."""
+        apply = self.datasets["apply"]
+        ids = apply.part.split.source_ids
+
+        def graph(group: Group) -> list[Step]:
+            return [Step("ids", partial(group.write, None, fingerprint(ids), [], ids))]
+
+        self.runner.run_local(GraphStage(apply.store, "source_ids", fingerprint(ids), graph))

@@ -1,0 +1,65 @@
+"""Rescoring each block's detections."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from ctxdask.execution.runner import BlockStage, Runner
+from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.ingest import BlockedDataset
+from ctxdask.pipeline.models import StoredModel
+from ctxdask.rescoring.every_box import rescore_every_box
+from ctxdask.rescoring.model import Rescorer
+from ctxdask.store import schema
+from ctxdask.store.group import BlockManifest, fingerprint
+from ctxdask.store.ragged import box_columns, boxes_of_image
+
+
+@lru_cache(maxsize=2)
+def load_rescorer(model: StoredModel) -> Rescorer:
+    return Rescorer(model.load())
+
+
+def _rescore_block(
+    block: ImageBlock, key: str, model: StoredModel, labels: Sequence[str], rename: Mapping[str, str]
+) -> dict[str, BlockManifest]:
+    rescorer = load_rescorer(model)
+    detections = block.boxes("detections", labels, rename)
+    rescorer.check_scores(detections.score)
+    scenes = dict(zip(block.usable, block.scenes(rescorer.layers, block.usable), strict=True))
+    scores, parts = np.zeros(len(detections)), np.zeros((len(detections), len(rescorer.parts)), np.float32)
+    for slot, start in zip(*np.unique(detections.image, return_index=True), strict=True):
+        boxes = boxes_of_image(detections, slot)
+        rows = slice(start, start + len(boxes))
+        scores[rows], parts[rows] = rescore_every_box(rescorer, scenes.get(slot), boxes)
+    columns = [
+        *box_columns(replace(detections, score=scores), labels, len(block.names)),
+        *schema.fill(schema.EXPLANATION, detector_score=detections.score, contribution=parts),
+    ]
+    return {"scored": block.store.group("scored").write(block.number, key, columns)}
+
+
+def rescore_blocks(
+    runner: Runner, dataset: BlockedDataset, model: StoredModel, labels: Sequence[str]
+) -> None:
+    """Rescore the detections of `labels`, which begin with the model's."""
+    rename = dataset.part.rename
+
+    def key(group: str, number: int) -> str:
+        inputs = dataset.keys(["detections", *model.about["layers"]], number)
+        return fingerprint(model.identity, labels, rename, dataset.blocks[number].state, inputs)
+
+    dataset.manifests |= runner.run_blocks(
+        BlockStage(
+            "rescoring",
+            dataset.store,
+            {"scored": {"model": model.identity}},
+            dataset.counts,
+            key,
+            lambda number, _: partial(
+                _rescore_block, dataset.blocks[number], key("scored", number), model, labels, rename
+            ),
+        )
+    )

@@ -1,0 +1,162 @@
+"""Multi-image search across workers, with thresholds that the client shares between blocks."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.execution.runner import BlockStage, Runner
+from ctxdask.localize.model import Searcher
+from ctxdask.localize.settings import SearchSettings
+from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.ingest import BlockedDataset
+from ctxdask.pipeline.models import StoredModel
+from ctxdask.store.group import BlockManifest, fingerprint
+from ctxdask.store.ragged import box_columns, boxes_of_image
+
+Floors = Sequence[float | None]  # per label; None until the label has its k boxes
+
+
+@lru_cache(maxsize=4)
+def load_searcher(model: StoredModel) -> Searcher:
+    return Searcher(model.load())
+
+
+def _search(
+    block: ImageBlock, slots: Sequence[int], model: StoredModel, settings: SearchSettings,
+    top: int | None = None, floors: Floors | None = None, judged: Boxes | None = None,
+) -> tuple[Boxes, dict[str, int]]:  # fmt: skip
+    searcher = load_searcher(model)
+    found, counts = searcher.search(
+        block.scenes(searcher.layers, slots),
+        per_image=settings.per_image,
+        method=settings.method,
+        top=top,
+        floors=None if floors is None else np.array([-np.inf if f is None else f for f in floors]),
+        judged=[boxes_of_image(judged, slot) for slot in slots] if judged else None,
+    )
+    return replace(found, image=np.array(slots, np.int32)[found.image]), counts
+
+
+def _write(
+    block: ImageBlock, group: str, key: str, found: Boxes, labels: Sequence[str], **notes: object
+) -> dict[str, BlockManifest]:
+    found = found[found.ranking()]
+    columns = box_columns(found[np.argsort(found.image, kind="stable")], labels, len(block.names))
+    return {group: block.store.group(group).write(block.number, key, columns, notes)}
+
+
+def _search_block(
+    block: ImageBlock, key: str, model: StoredModel, settings: SearchSettings, top: int | None,
+    floors: Floors, judged: Boxes,
+) -> dict[str, BlockManifest]:  # fmt: skip
+    labels = model.about["labels"]
+    found, counts = _search(block, block.usable, model, settings, top, floors if top else None, judged)
+    best = [np.sort(found.score[found.label == n])[::-1][: top or 0].tolist() for n in range(len(labels))]
+    return _write(block, "candidates", key, found, labels, floors=floors, best=best, counts=counts)
+
+
+@dataclass
+class _Thresholds:
+    """The k-th best score of each label among the blocks seen so far."""
+
+    top: int | None
+    best: list[np.ndarray]
+
+    def add(self, scores: Sequence[Sequence[float]]) -> None:
+        for label, new in enumerate(scores):
+            if new:
+                self.best[label] = np.sort(np.concatenate([self.best[label], new]))[::-1][: self.top]
+
+    @property
+    def floors(self) -> Floors:
+        return [float(best[-1]) if len(best) == self.top else None for best in self.best]
+
+    def still_valid(self, given: Floors) -> bool:
+        """Whether a block searched with the `given` floors kept every box that can still enter."""
+        pairs = zip(given, self.floors, strict=True)
+        return all(old is None or (now is not None and old <= now) for old, now in pairs)
+
+
+def search_blocks(
+    runner: Runner, dataset: BlockedDataset, model: StoredModel, settings: SearchSettings, top: int | None,
+    judged: Boxes,
+) -> dict[str, int]:  # fmt: skip
+    """Store each block's boxes that may be in the `top` k, or with None all, and count the work saved."""
+
+    def key(group: str, number: int) -> str:
+        block = dataset.blocks[number]
+        inputs = dataset.keys(model.about["layers"], number)
+        request = settings.per_image, settings.method, top, vars(block.share(judged))
+        return fingerprint(model.identity, request, block.state, inputs)
+
+    def run_outdated(redo: Sequence[int]) -> _Thresholds:
+        thresholds = _Thresholds(top, [np.empty(0) for _ in model.about["labels"]])
+
+        def task(number: int, _: Sequence[str]) -> partial[dict[str, BlockManifest]]:
+            block = dataset.blocks[number]
+            return partial(
+                _search_block, block, key("candidates", number), model, settings, top, thresholds.floors,
+                block.share(judged),
+            )  # fmt: skip
+
+        def on_block_done(_: int, manifests: Mapping[str, BlockManifest]) -> None:
+            thresholds.add(manifests["candidates"].notes["best"])
+
+        writes = {"candidates": {"model": model.identity}}
+        stage = BlockStage("searching", dataset.store, writes, dataset.counts, key, task, on_block_done, redo)
+        dataset.manifests |= runner.run_blocks(stage)
+        return thresholds
+
+    too_strict: list[int] = []
+    while True:
+        # Removing images lowers the thresholds, and a block that was searched with higher ones is redone.
+        thresholds, manifests = run_outdated(too_strict), dataset.manifests["candidates"]
+        too_strict = [n for n in dataset.blocks if not thresholds.still_valid(manifests[n].notes["floors"])]
+        if not too_strict:
+            return dict(sum((Counter(manifests[n].notes["counts"]) for n in dataset.blocks), Counter()))
+
+
+def _detect_block(
+    block: ImageBlock, key: str, models: Sequence[StoredModel], settings: SearchSettings, halves: np.ndarray
+) -> dict[str, BlockManifest]:
+    tables = []
+    for half, model in enumerate(models):
+        slots = [slot for slot in block.usable if halves[slot] == half]
+        tables.append(_search(block, slots, model, settings)[0])
+    return _write(block, "detections", key, Boxes.join(tables), models[0].about["labels"])
+
+
+def detect_by_search(
+    runner: Runner,
+    dataset: BlockedDataset,
+    models: Sequence[StoredModel],
+    settings: SearchSettings,
+    halves: np.ndarray | None = None,
+) -> str:
+    """Store every image's best boxes as its detections, and return what they depend on.
+
+    With two models, each serves the images that `halves` gives it.
+    """
+    version = fingerprint([model.identity for model in models], settings.per_image, halves)
+    half = np.zeros(len(dataset.part.split.images), int) if halves is None else halves
+
+    def key(group: str, number: int) -> str:
+        inputs = dataset.keys(models[0].about["layers"], number)
+        return fingerprint(version, dataset.blocks[number].state, inputs)
+
+    def task(number: int, _: Sequence[str]) -> partial[dict[str, BlockManifest]]:
+        block = dataset.blocks[number]
+        return partial(
+            _detect_block, block, key("detections", number), models, settings, half[block.positions]
+        )
+
+    writes = {"detections": {"fingerprint": version}}
+    title = f"{dataset.name} detection by search"
+    dataset.manifests |= runner.run_blocks(
+        BlockStage(title, dataset.store, writes, dataset.counts, key, task)
+    )
+    return version

@@ -1,0 +1,128 @@
+"""Fitting the rescorer and the searcher on the workers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.fitted import Fitted, Parameter, Step
+from ctxdask.execution.runner import GraphStage, Runner
+from ctxdask.features import index
+from ctxdask.localize import training as search_training
+from ctxdask.localize.settings import TRAINING_KEYS
+from ctxdask.pipeline.extract.spec import ExtractionSpec
+from ctxdask.pipeline.ingest import BlockedDataset
+from ctxdask.pipeline.models import (
+    FEATURES_OF_LAYER,
+    TRAINING_DIGESTS,
+    StoredModel,
+    identity_of,
+    model_attributes,
+)
+from ctxdask.pipeline.plan import Plan
+from ctxdask.pipeline.sample import Sample
+from ctxdask.rescoring import training as rescore_training
+from ctxdask.store.group import BlockManifest, Group, fingerprint
+from ctxdask.store.models import write_model
+from ctxdask.store.root import Store
+from ctxdask.store.schema import MAP_SIDE
+
+
+def search_layers(features: str) -> tuple[str, ...]:
+    return tuple(layer for layer, source in FEATURES_OF_LAYER.items() if source == features)
+
+
+def _save(
+    group: Group, key: str, about: Mapping[str, Any], digests: np.ndarray, fitted: Fitted
+) -> BlockManifest:
+    seen = Parameter(("training_image",), np.sort(digests), "A hash of each training image's bytes")
+    return write_model(
+        group, key, replace(fitted, parameters={**fitted.parameters, TRAINING_DIGESTS: seen}), about
+    )
+
+
+@dataclass(frozen=True)
+class Trainer:
+    runner: Runner
+    plan: Plan
+    datasets: Mapping[str, BlockedDataset]
+    extraction: ExtractionSpec
+
+    def searcher(self, store: Store, group: str = "search", among: np.ndarray | bool = True) -> GraphStage:
+        plan, settings = self.plan, self.plan.search_settings
+        sample = self._sample(search_layers(settings.features), for_search=True, among=among)
+        steps = search_training.training_steps(settings, plan.rule, plan.labels)
+        chosen = settings.model_dump(mode="json", include=set(TRAINING_KEYS))
+        return self._stage(
+            store, group, sample, steps, search_training.VERSION, chosen, self.extraction.versions
+        )
+
+    def rescorer(self, store: Store, detections_version: str | None) -> GraphStage:
+        """`detections_version` stands for detections that neither a file nor the pass over pixels gave."""
+        plan, settings = self.plan, self.plan.rescore
+        assert settings is not None
+        sample = self._sample(settings.layers, for_search=False)
+        steps = rescore_training.training_steps(settings, plan.rule, plan.labels)
+        versions = {"detections": detections_version or "", **self.extraction.versions}
+        chosen = settings.model_dump(mode="json")
+        return self._stage(store, "rescore", sample, steps, rescore_training.VERSION, chosen, versions)
+
+    def fit(self, stages: Sequence[GraphStage]) -> dict[str, StoredModel]:
+        return {done.group.name: StoredModel.of(*done) for done in self.runner.run_graphs("training", stages)}
+
+    def _sample(self, layers: Sequence[str], *, for_search: bool, among: np.ndarray | bool = True) -> Sample:
+        image_bytes = sum(map(self._layer_bytes, layers))
+        return Sample.choose(
+            self.datasets, layers, image_bytes, self.plan.labels, self.plan.seed, for_search=for_search,
+            among=among,
+        )  # fmt: skip
+
+    def _layer_bytes(self, layer: str) -> int:
+        """Of a 4:3 image."""
+        form = self.extraction.formats[layer]
+        side = (
+            MAP_SIDE if form.is_map else index.Indexer(self.extraction.vocabularies[layer].load()).spec.cells
+        )
+        return (
+            (1 if layer == "gist" else side * side * 3 // 4) * form.channels * np.dtype(form.dtype).itemsize
+        )
+
+    def _stage(
+        self, store: Store, group: str, sample: Sample, steps: Sequence[Step], version: int,
+        settings: Mapping[str, Any], versions: Mapping[str, str],
+    ) -> GraphStage:  # fmt: skip
+        read = [model for layer, model in self.extraction.vocabularies.items() if layer in sample.layers]
+        about = {
+            "version": version,
+            "labels": self.plan.labels,
+            "layers": sample.layers,
+            "vocabularies": {model.group.name: model.identity for model in read},
+            "settings": settings,
+            "rule": self.plan.rule.model_dump(mode="json"),
+            "training_images": len(sample.places),
+            "has_detections": sample.with_detections,
+        }
+        key = fingerprint(about, sample.fingerprint(versions))
+
+        def graph(target: Group) -> list[Step]:
+            fitting = [Step(f"fit-{s.key}", s.run, ("sample", *(f"fit-{n}" for n in s.needs))) for s in steps]
+            digests = sample.train.digests(sample.places)
+            save = Step("save", partial(_save, target, key, about, digests), (fitting[-1].key,))
+            return [*sample.steps(), *fitting, save]
+
+        return GraphStage(store, group, key, graph, model_attributes)
+
+
+def copy_stage(source: StoredModel, store: Store) -> GraphStage:
+    """Takes a model that was fitted elsewhere into an output."""
+    key = source.group.required_manifest().key
+
+    def graph(target: Group) -> list[Step]:
+        return [Step("copy", lambda: write_model(target, key, source.load(), source.about))]
+
+    def is_the_same(manifest: BlockManifest) -> bool:
+        return identity_of(manifest) == source.identity
+
+    return GraphStage(store, source.group.name, key, graph, model_attributes, is_the_same)

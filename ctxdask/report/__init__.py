@@ -1,0 +1,1 @@
+"""report.html, `ctxdask show`, and the lines that end a run."""

@@ -1,0 +1,124 @@
+"""Writing report.html: one file, with no script and nothing to fetch."""
+
+import inspect
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jinja2
+
+from ctxdask.cues.registry import cue_type
+from ctxdask.execution.runner import Runner
+from ctxdask.fs import Location
+from ctxdask.pipeline.inference import Model
+from ctxdask.pipeline.models import finished_models
+from ctxdask.report.examples import TRAINING_IMAGES_SHOWN, best_finds, moved_boxes
+from ctxdask.report.images import can_rescore_training
+from ctxdask.report.model_plots import learned_context
+from ctxdask.report.summary import MEASURES, headline
+from ctxdask.store.group import fingerprint
+from ctxdask.store.images import failed_images
+from ctxdask.store.output import REPORT, Output
+
+# These caps keep the page under 10 MB for any collection.
+_LABELS_DRAWN = 24
+_LABELS_LISTED = 500
+_FAILURES_LISTED = 100
+_TABLES = {"rescore": "rescored", "search": "found"}
+
+
+def _polyline(xs: Sequence[float], ys: Sequence[float], reach: float) -> str:
+    """SVG points within a square of 100, for x up to `reach` and y up to 1."""
+    points = [(x / reach, y) for x, y in zip(xs, ys, strict=True) if x <= reach]
+    return " ".join(f"{100 * x:.1f},{100 * (1 - y):.1f}" for x, y in points)
+
+
+def _comparison(output: Output, job: str, metrics: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The figures on [apply], or for rescoring without them, those out of fold."""
+    if metrics.get("after", {}).get("mean") is not None:
+        curves = output.store("apply").finished(f"{_TABLES[job]}_metrics")[1].notes["curves"]
+        return {**metrics, "intervals": metrics["interval"]["labels"], "curves": curves}
+    training = metrics["training"]
+    return training if job == "rescore" and training.get("after", {}).get("mean") is not None else None
+
+
+def _labels_to_draw(labels: Sequence[str], result: Mapping[str, Any]) -> list[str]:
+    """Those that changed most, or without a detector to compare with, those that scored best."""
+    before, after = (result.get(side, {}).get("labels", {}) for side in ("before", "after"))
+    ranked = sorted(labels, key=lambda label: -abs(after.get(label, 0) - before.get(label, 0)))
+    return sorted(ranked[:_LABELS_DRAWN])
+
+
+def _moved(output: Output, folders: Mapping[str, Location], metrics: Mapping[str, Any]) -> dict[str, Any]:
+    model = Model(output.folder.url)
+    if "rescored" in metrics["tables"]:
+        return moved_boxes(output.store("apply"), folders["apply"], model)
+    train = output.store("train")
+    return moved_boxes(train, folders["train"], model) if can_rescore_training(train, model) else {}
+
+
+def render(
+    output: Output, folders: Mapping[str, Location], metrics: Mapping[str, Any], journal: Mapping[str, Any]
+) -> str:
+    models = finished_models(output.store("model"))
+    jobs = {job: metrics[job] for job in _TABLES if job in metrics}
+    comparisons = {job: _comparison(output, job, figures) for job, figures in jobs.items()}
+    labels = models[next(iter(jobs))].about["labels"]
+    drawn = _labels_to_draw(labels, next(filter(None, comparisons.values()), {}))
+    apply = output.store("apply")
+    failures = (
+        (name, image, cause)
+        for name, count in metrics["failed"].items()
+        if count
+        for image, cause in failed_images(output.store(name))
+    )
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html").render(
+        metrics=metrics,
+        journal=journal,
+        jobs=jobs,
+        headlines={job: headline(job, metrics) for job in jobs},
+        comparisons=comparisons,
+        labels=labels,
+        drawn=drawn,
+        listed=_LABELS_LISTED,
+        learned=learned_context(models["rescore"].load(), drawn) if "rescore" in jobs else {},
+        moved=_moved(output, folders, metrics) if "rescore" in jobs else {},
+        training_images_shown=TRAINING_IMAGES_SHOWN,
+        finds=best_finds(apply, folders["apply"], drawn) if "found" in metrics["tables"] else {},
+        failures=list(itertools.islice(failures, _FAILURES_LISTED)),
+        cue_meaning=lambda cue: inspect.getdoc(inspect.getmodule(cue_type(cue))),
+        measures=MEASURES,
+        polyline=_polyline,
+    )
+
+
+def _write(
+    output: Output,
+    folders: Mapping[str, Location],
+    key: str,
+    metrics: Mapping[str, Any],
+    journal: Mapping[str, Any],
+) -> None:
+    output.folder.write({REPORT: f"{render(output, folders, metrics, journal)}\n{_ending(key)}".encode()})
+
+
+def _ending(key: str) -> str:
+    return f"<!-- results {key} -->\n"
+
+
+def update_report(runner: Runner, folders: Mapping[str, Location], metrics: Mapping[str, Any]) -> None:
+    """Draw it on a worker, unless it already shows these results."""
+    output = runner.output
+    key = fingerprint(
+        metrics, [output.store("apply").committed()[table]["content"] for table in metrics["tables"]]
+    )
+    if not (output.folder.read([REPORT])[0] or b"").endswith(_ending(key).encode()):
+        runner.run_tasks("report", {0: partial(_write, output, folders, key, metrics, runner.journal)})

@@ -1,0 +1,75 @@
+"""The few lines that end a run."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ctxdask.core.messages import pluralize, redact
+
+_TITLES = {"rescore": "Rescoring", "search": "Search"}
+MEASURES = {
+    "coco": "COCO AP",
+    "voc07": "VOC07 mAP",
+    "voc12": "VOC12 mAP",
+    "fppi": "mean recall at 0.1, 0.5 and 2 FPPI",
+    "localization": "localization mAP",
+}
+
+
+def _points(value: float) -> str:
+    return f"{100 * value:.1f}"
+
+
+def _figure(job: str, result: Mapping[str, Any], where: str, ends: Sequence[float]) -> str:
+    after = result["after"]
+    opening = f"{_TITLES[job]}: {MEASURES[after['protocol']]}"
+    if "before" not in result:
+        interval = f"95% interval {_points(ends[0])} to {_points(ends[1])}"
+        return f"{opening} {_points(after['mean'])} {where} ({interval})."
+    before = result["before"]["mean"]
+    interval = f" (95% interval {100 * ends[0]:+.1f} to {100 * ends[1]:+.1f})"
+    change = f"{100 * (after['mean'] - before):+.1f} points{interval}"
+    return f"{opening} {_points(before)} -> {_points(after['mean'])} {where}, {change}."
+
+
+def headline(job: str, metrics: Mapping[str, Any]) -> str | None:
+    """A job's figure on [apply]. Without one, what it did there, and any figure from this run's [train]."""
+    result, sentences = metrics[job], []
+    if result.get("after", {}).get("mean") is not None:
+        return _figure(job, result, f"on {result['images']:,} images", result["interval"]["mean"])
+    if "rows" in result:
+        verb, images = (
+            "Rescored" if job == "rescore" else "Found",
+            pluralize(metrics["images"]["apply"], "image"),
+        )
+        sentences.append(f"{verb} {pluralize(result['rows'], 'box', 'es')} in {images}.")
+    training = result["training"]
+    if (
+        job == "rescore"
+        and "train" in metrics["images"]
+        and training.get("after", {}).get("mean") is not None
+    ):
+        sentences.append(_figure(job, training, "out of fold on [train]", training["interval"]))
+    return " ".join(sentences) or None
+
+
+def summary_lines(metrics: Mapping[str, Any], output: str) -> Iterator[str]:
+    for job in ("rescore", "search"):
+        if job in metrics and (line := headline(job, metrics)):
+            yield line
+    work = metrics.get("search", {}).get("work", {})
+    if work.get("discarded"):
+        share = work["discarded"] / work["pairs"]
+        yield f"The search discarded {share:.1%} of {work['pairs']:,} image and label pairs unswept."
+    output = redact(output)
+    quoted = shlex.quote(output)
+    if failed := sum(metrics["failed"].values()):
+        yield (
+            f"{failed:,} of {sum(metrics['images'].values()):,} images failed. Their detections are kept and "
+            f"marked, and their truth still counts. For the causes: ctxdask status {quoted}"
+        )
+    yield f"Results are in {output}. Open report.html there to see them."
+    for table in metrics["tables"]:
+        yield f"Next: ctxdask query {quoted} {table} --top 10"
+    if not metrics["tables"]:
+        yield f'Next: apply the model with an [apply] section, or with model = "{output}/model.zarr"'

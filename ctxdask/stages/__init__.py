@@ -1,1 +1,0 @@
-"""The stages of a job, and the only code that knows Dask."""

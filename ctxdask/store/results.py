@@ -1,0 +1,95 @@
+"""Reading `rescored` or `found`, a chunk at a time and best first."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ctxdask.core.boxes import CORNERS
+from ctxdask.store.arrays import TABLE_CHUNK_ROWS
+from ctxdask.store.root import Store
+
+
+class ResultReader:
+    def __init__(self, store: Store, name: str, stale: bool = False) -> None:
+        self.store = store
+        self._group, self._mark = store.finished(name, stale)
+        self.labels: list[str] = self._read("label_name").tolist()
+        self.parts: list[str] = self._read("part").tolist() if "part" in self._mark.variables else []
+        self._image_chunks: dict[int, dict[str, np.ndarray]] = {}
+
+    def _read(self, name: str) -> np.ndarray:
+        return self._group.read(None, [name], self._mark)[name]
+
+    def __len__(self) -> int:
+        return self._mark.shape("score")[0]
+
+    @cached_property
+    def image_names(self) -> np.ndarray:
+        return self._read("image_name")
+
+    def _images(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        """The image columns of some rows. A few rows read only a few chunks of a million names."""
+        kinds = {
+            "image_name": object,
+            "image_width": np.int32,
+            "image_height": np.int32,
+            "image_failed": bool,
+        }
+        columns: dict[str, np.ndarray] = {name: np.empty(len(numbers), kind) for name, kind in kinds.items()}
+        chunks, within = np.divmod(numbers, TABLE_CHUNK_ROWS)
+        for chunk in np.unique(chunks).tolist():
+            if chunk not in self._image_chunks:
+                self._image_chunks[chunk] = self._group.read_chunk(self._mark, chunk, list(kinds))
+            for name, values in self._image_chunks[chunk].items():
+                columns[name][chunks == chunk] = values[within[chunks == chunk]]
+        return columns
+
+    def rows(
+        self, labels: Sequence[int] = (), images: Sequence[int] = (), min_score: float | None = None,
+        top: int | None = None,
+    ) -> Iterator[dict[str, Any]]:  # fmt: skip
+        """Columns of the rows that pass every given filter. The first batch may be empty."""
+        filters = {name: wanted for name, wanted in (("label", labels), ("image", images)) if len(wanted)}
+        tested = [*filters, *(["score"] if min_score is not None else [])]
+        others = [
+            "image",
+            "label",
+            "score",
+            "box",
+            *(["detector_score", "contribution"] if self.parts else []),
+        ]
+        left = len(self) if top is None else top
+        for chunk, start in enumerate(range(0, max(len(self), 1), TABLE_CHUNK_ROWS)):
+            columns = self._group.read_chunk(self._mark, chunk, tested)
+            passing = np.ones(min(TABLE_CHUNK_ROWS, len(self) - start), bool)
+            if min_score is not None:
+                passing = columns["score"] >= min_score
+            scores_ran_out = not passing.all()
+            for name, wanted in filters.items():
+                passing &= np.isin(columns[name], wanted)
+            kept = np.flatnonzero(passing)[:left]
+            if len(kept) or chunk == 0:
+                columns |= self._group.read_chunk(self._mark, chunk, [n for n in others if n not in columns])
+                yield self._named({name: values[kept] for name, values in columns.items()})
+            left -= len(kept)
+            if scores_ran_out or not left:
+                return
+
+    def _named(self, columns: dict[str, np.ndarray]) -> dict[str, Any]:
+        images = self._images(columns["image"])
+        named = {
+            "image": images.pop("image_name"),
+            "label": np.array(self.labels, object)[columns["label"]],
+            "score": columns["score"],
+            **dict(zip(CORNERS, columns["box"].T, strict=True)),
+        }
+        failed = images.pop("image_failed")
+        if self.parts:
+            named["detector_score"] = columns["detector_score"]
+            named |= {
+                f"part_{n}": values for n, values in zip(self.parts, columns["contribution"].T, strict=True)
+            }
+            named["image_failed"] = failed
+        return named | images
