@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import runpy
 import time
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import distributed
@@ -16,6 +18,8 @@ from ctxdask.api.run import execute
 from ctxdask.execution.cluster import local_client
 
 CONFIGS = Path(__file__).parents[1] / "configs"
+# Schedulers, workers and an S3 server as separate processes, as the tests start them.
+processes = SimpleNamespace(**runpy.run_path(str(CONFIGS.parent / "tests/processes.py")))
 
 
 def parse_arguments(description: str | None, parts: Sequence[str] = ()) -> argparse.Namespace:

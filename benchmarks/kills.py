@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import xarray
 from harness import print_table
-from processes import Processes, wait_for
+from harness import processes as tools
 
 from ctxdask.cli.demo import JOB, write_scenes
 from ctxdask.pipeline.query import output_at
@@ -33,7 +33,7 @@ SMALL = [f"--set={each}" for each in ("block_size=4", "search.words=40", "search
 class Deployment:
     """A scheduler, two workers and a client. Whatever has died is replaced."""
 
-    def __init__(self, processes: Processes, job: Path) -> None:
+    def __init__(self, processes: tools.Processes, job: Path) -> None:
         self.processes, self.job, self.output = processes, job, job.with_name("out")
         self.scheduler, self.workers, self.client = processes.scheduler(), [], None
 
@@ -56,7 +56,7 @@ class Deployment:
         return json.loads(journal.read_text())["stage"] if ours else None
 
     def reach(self, stages: list[str]) -> None:
-        wait_for(lambda: self.stage() in stages or self.client.poll() is not None)
+        tools.wait_for(lambda: self.stage() in stages or self.client.poll() is not None)
 
     def kill(self, victim: str) -> None:
         process = {"worker": self.workers[0], "client": self.client, "scheduler": self.scheduler}[victim]
@@ -122,7 +122,7 @@ def run_kills(folder: Path, count: int, seed: int) -> None:
     for part in ("train", "apply"):
         write_scenes(folder / part, (f"{part}-{number:02}" for number in range(48)), size=(160, 120))
     (folder / "job.toml").write_text(JOB)
-    with contextlib.closing(Processes(folder)) as processes:
+    with contextlib.closing(tools.Processes(folder)) as processes:
         processes.environment["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = (
             "1s"  # to give up on a dead scheduler
         )

@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 from harness import print_table, seconds_each
-from processes import Processes, free_port
+from harness import processes as tools
 from scale import JOB, fit_model, write_collection
 
 from ctxdask.fs import Location
@@ -22,7 +22,7 @@ BLOCK = 250
 SIZES = (1000, 2000)
 
 
-def requests_made(processes: Processes, server, s3, model: Path, count: int) -> Counter[str]:
+def requests_made(processes: tools.Processes, server, s3, model: Path, count: int) -> Counter[str]:
     folder = processes.folder / str(count)
     write_collection(folder, count)
     s3.put(str(folder / "images"), f"bucket/{count}/images", recursive=True)
@@ -45,9 +45,12 @@ def requests_made(processes: Processes, server, s3, model: Path, count: int) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="for the model, which is reused")
-    work, port = parser.parse_args().work.absolute(), free_port()
+    work, port = parser.parse_args().work.absolute(), tools.free_port()
     fit_model(work)
-    with tempfile.TemporaryDirectory() as scratch, contextlib.closing(Processes(Path(scratch))) as processes:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        contextlib.closing(tools.Processes(Path(scratch))) as processes,
+    ):
         server = processes.start(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port)
         s3 = processes.use_s3(port, "secret")
         s3.mkdir("bucket")

@@ -8,6 +8,15 @@ from ctxdask.cli.demo import write_scenes
 from ctxdask.execution.cluster import local_client
 from tests.workspace import JOB, SIZE, Workspace
 
+MARKS_BY_FIXTURE = {"client": "cluster", "demo": "cluster", "processes": "cluster", "browser": "browser"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for fixture in MARKS_BY_FIXTURE.keys() & item.fixturenames:
+            item.add_marker(MARKS_BY_FIXTURE[fixture])
+
 
 @pytest.fixture(scope="session")
 def client():

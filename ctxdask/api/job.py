@@ -73,7 +73,14 @@ class Data(Settings):
 
 
 class Job(Settings):
-    """What to do, on which images. Relative paths start at the job file's folder."""
+    """What to do, on which images. Its attributes are the keys and sections of the job file.
+
+    Examples
+    --------
+    >>> job = ctxdask.Job.load("job.toml", {"search.top": 10})
+    >>> job.search.top
+    10
+    """
 
     output: PathText
     """The folder or URL for the results."""
@@ -128,7 +135,27 @@ class Job(Settings):
 
     @classmethod
     def from_dict(cls, keys: Mapping[str, Any], folder: PathLike = ".", source: str = "the job") -> Self:
-        """A job from the tables of a job file, with relative paths starting at `folder`."""
+        """Make a job from a dictionary.
+
+        Parameters
+        ----------
+        keys : mapping
+            The job file's keys, with a nested mapping for each section.
+        folder : path or URL
+            Where relative paths start.
+        source : str
+            What error messages call the job.
+
+        Returns
+        -------
+        Job
+
+        Examples
+        --------
+        >>> keys = {"output": "new", "model": "out", "apply": {"images": "apply/images"}, "search": {}}
+        >>> ctxdask.Job.from_dict(keys).search.top
+        100
+        """
         job = validated(cls, keys, source)
         job._folder = locate(folder)
         return job
@@ -137,9 +164,25 @@ class Job(Settings):
     def load(
         cls, path: PathLike, overrides: Mapping[str, Any] | None = None, folder: PathLike | None = None
     ) -> Self:
-        """Read a job file. `overrides` replace its keys, as in ``{"search.top": 10}``.
+        """Read a job file.
 
-        With `folder`, which may be a URL, relative paths start there and not at the file.
+        Parameters
+        ----------
+        path : path
+            The TOML file.
+        overrides : mapping, optional
+            Values in place of the file's, by dotted key.
+        folder : path or URL, optional
+            Where relative paths start. The default is the file's folder.
+
+        Returns
+        -------
+        Job
+
+        Examples
+        --------
+        >>> ctxdask.Job.load("job.toml", {"output": "elsewhere"}).output
+        'elsewhere'
         """
         keys = _read_toml(Path(path))
         for dotted, value in (overrides or {}).items():

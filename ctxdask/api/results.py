@@ -13,9 +13,25 @@ if TYPE_CHECKING:
 
 
 def open(output: PathLike, *, stale: bool = False) -> "xarray.DataTree":
-    """The output's finished groups as a lazy tree, with the nodes "train", "apply" and "model".
+    """Open a job's output lazily, after checking that none of its objects is missing.
 
-    With `stale`, it also has the groups that the latest job did not make.
+    Parameters
+    ----------
+    output : path or URL
+        The job's `output`.
+    stale : bool
+        Whether to include the groups that the latest job did not make.
+
+    Returns
+    -------
+    xarray.DataTree
+        The nodes "train", "apply" and "model", each with its finished groups.
+
+    Examples
+    --------
+    >>> tree = ctxdask.open("out")
+    >>> tree["apply/rescored"]["box"].dims
+    ('row', 'corner')
     """
     import xarray
 
@@ -37,6 +53,33 @@ def table(
     output: PathLike, name: str, *, label: str | Sequence[str] = (), image: str | Sequence[str] = (),
     min_score: float | None = None, top: int | None = None, stale: bool = False,
 ) -> pd.DataFrame:  # fmt: skip
-    """The rows of "rescored" or "found" that `ctxdask query` would print, best first."""
+    """Read the rows that `ctxdask query` would print.
+
+    Parameters
+    ----------
+    output : path or URL
+        The job's `output`.
+    name : str
+        The table: "rescored", "refined" or "found".
+    label, image : str or sequence of str
+        Only the rows of these labels, and of these images.
+    min_score : float, optional
+        Only the rows with at least this score.
+    top : int, optional
+        Only the best so many of the rows that pass the other filters.
+    stale : bool
+        Whether to read a table that the latest job did not make.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row for each box, best first: `image`, `label`, `score`, the corners `x0`, `y0`, `x1`, `y1` in
+        pixels, the table's own columns, and the image's size.
+
+    Examples
+    --------
+    >>> ctxdask.table("out", "rescored", label="person", top=3)["label"].tolist()
+    ['person', 'person', 'person']
+    """
     rows = result_reader(output_at(output), name, stale)
     return pd.concat(frames(rows, label, image, min_score, top), ignore_index=True)

@@ -1,7 +1,7 @@
 """Running a job."""
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ctxdask.api import results
 from ctxdask.api.job import Job
@@ -11,6 +11,7 @@ from ctxdask.core.paths import PathLike
 from ctxdask.execution import cluster
 from ctxdask.execution.runner import Runner
 from ctxdask.fs import Location
+from ctxdask.pipeline.metrics import Metrics
 from ctxdask.pipeline.stages import run_stages
 from ctxdask.report.html import update_report
 from ctxdask.store.output import METRICS
@@ -20,9 +21,25 @@ if TYPE_CHECKING:
 
 
 def run(job: Job | PathLike, client: cluster.Client | None = None) -> "xarray.DataTree":
-    """Run a job, or the job file at a path, and return the opened results.
+    """Run a job, skipping the stages that are already done.
 
-    Finished stages are skipped. With no `client`, a cluster is started on this machine, and stopped after.
+    Parameters
+    ----------
+    job : Job or path
+        The job, or its file.
+    client : distributed.Client, optional
+        The cluster to run on. By default one is started on this machine, and stopped afterwards.
+
+    Returns
+    -------
+    xarray.DataTree
+        The output, as `open` gives it.
+
+    Examples
+    --------
+    >>> tree = ctxdask.run("job.toml")
+    >>> tree["apply/found"]["box"].shape
+    (60, 4)
     """
     job = job if isinstance(job, Job) else Job.load(job)
     execute(job, client=client)
@@ -32,7 +49,7 @@ def run(job: Job | PathLike, client: cluster.Client | None = None) -> "xarray.Da
 def execute(
     job: Job, *, client: cluster.Client | None = None, scheduler: str | None = None,
     workers: int | None = None, verify: bool = False,
-) -> dict[str, Any]:  # fmt: skip
+) -> Metrics:  # fmt: skip
     """Run a job on a client, on a scheduler's address or on local workers, and return its metrics."""
     plan = make_plan(job)
     needs = worker_requirements(plan)

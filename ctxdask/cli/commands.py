@@ -76,7 +76,7 @@ def query(arguments: Namespace) -> None:
     output = output_at(arguments.output)
     rows = result_reader(output, arguments.table, arguments.stale)
     batches = frames(rows, arguments.label, arguments.image, arguments.min_score, arguments.top)
-    if arguments.table == "found" and arguments.format == "csv":
+    if rows.table.takes_verdicts and arguments.format == "csv":
         batches = (batch.assign(verdict="") for batch in batches)
     if arguments.format == "table":
         batches = map(in_brief, batches)

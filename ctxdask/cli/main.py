@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import ctxdask
 from ctxdask.core.errors import CtxdaskError
 from ctxdask.core.messages import printable, redact
+from ctxdask.store.schema import TABLES
 
 
 def _positive(text: str) -> int:
@@ -52,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
 
     query = command("query", "print or export results, best first")
     query.add_argument("output", metavar="OUTPUT")
-    query.add_argument("table", choices=["rescored", "found"])
+    query.add_argument("table", choices=TABLES)
     query.add_argument(
         "--label", action="append", default=[], metavar="L", help="only this label; repeatable"
     )

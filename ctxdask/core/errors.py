@@ -4,7 +4,16 @@ from ctxdask.core.messages import redact
 
 
 class CtxdaskError(Exception):
-    """A failure whose message names the cause; the command line prints it without a traceback."""
+    """A failure whose message names the cause. The command line prints it without a traceback.
+
+    Examples
+    --------
+    >>> try:
+    ...     ctxdask.table("out", "found", label="cra")
+    ... except ctxdask.CtxdaskError as error:
+    ...     print(error)
+    There is no label 'cra'; did you mean 'car'?
+    """
 
     def __init__(self, *args: object) -> None:
         super().__init__(*(redact(arg) if isinstance(arg, str) else arg for arg in args))

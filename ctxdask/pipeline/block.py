@@ -19,6 +19,7 @@ class ImageBlock:
     names: Sequence[str]  # by slot, in name order
     positions: np.ndarray  # by slot: the image's place in the job's name order, or -1 if it is not live
     errors: Mapping[int, str] = field(default_factory=dict)  # by slot, for live images that failed
+    readable: frozenset[str] | None = None  # the groups that a stage declared; None for any
 
     @property
     def live(self) -> list[int]:
@@ -34,6 +35,7 @@ class ImageBlock:
         return self.identity, self.live, sorted(self.errors)
 
     def read(self, group: str, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+        assert self.readable is None or group in self.readable, f"the stage does not declare {group!r}"
         return self.store.group(group).read(self.number, names)
 
     def scenes(self, layers: Iterable[str], slots: Sequence[int]) -> list[Scene]:
@@ -53,11 +55,11 @@ class ImageBlock:
         boxes = stored_boxes(self.read(group), labels, rename)
         return boxes[self.positions[boxes.image] >= 0]
 
-    def placed(self, boxes: Boxes) -> Boxes:
+    def to_global(self, boxes: Boxes) -> Boxes:
         """Boxes by slot, renumbered by their images' places in the job."""
         return replace(boxes, image=self.positions[boxes.image].astype(np.int32))
 
-    def share(self, boxes: Boxes) -> Boxes:
+    def to_local(self, boxes: Boxes) -> Boxes:
         """This block's rows of a table that is sorted by place in the job, renumbered by slot."""
         wanted = self.positions.astype(np.int32)
         starts = np.searchsorted(boxes.image, wanted)

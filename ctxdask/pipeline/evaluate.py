@@ -1,9 +1,9 @@
 """Scoring the results against the truth of [apply]."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,10 +17,12 @@ from ctxdask.metrics.intervals import gain_interval
 from ctxdask.metrics.matching import match
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.pipeline.block import ImageBlock
-from ctxdask.pipeline.gather import gather, gather_column, image_groups, take_in_place
-from ctxdask.pipeline.ingest import BlockedDataset
+from ctxdask.pipeline.dataset import BlockedDataset
+from ctxdask.pipeline.gather import gather, image_groups, take_in_place
+from ctxdask.pipeline.metrics import Comparison
 from ctxdask.pipeline.plan import Plan
 from ctxdask.store.group import BlockManifest, Group, fingerprint
+from ctxdask.store.schema import ResultTable
 
 _VERSION = 2
 
@@ -33,6 +35,7 @@ class _Scoring:
     trained_on: np.ndarray  # the hashes of the training images' bytes
     named_groups: Sequence[str] | None  # by place in the job
     labels: Sequence[str]
+    rename: Mapping[str, str]
     rule: EvaluateSettings
     seed: int
 
@@ -43,70 +46,64 @@ class _Scoring:
             digests[block.positions[block.live]] = block.read("decoded", ["digest"])["digest"][block.live]
         return ~np.isin(digests, self.trained_on) | (digests == 0)  # an unreadable file has no digest
 
-    def write(self, target: Group, key: str, source: str, calibrated: bool) -> BlockManifest:
+    def write(self, target: Group, key: str, table: ResultTable, calibrated: bool) -> BlockManifest:
         scored = self.covered & self._unseen()
-        notes: dict[str, Any] = {"images": int(scored.sum()), "left_out": int((self.covered & ~scored).sum())}
+        result = Comparison(images=int(scored.sum()), left_out=int((self.covered & ~scored).sum()))
         if scored.any():
-            notes |= self._compare(scored, source, calibrated)
-        return target.write(None, key, [], notes)
+            result |= self._compare(scored, table, calibrated)
+        return target.write(None, key, [], result)
 
-    def _compare(self, scored: np.ndarray, source: str, calibrated: bool) -> dict[str, Any]:
-        def in_name_order(group: str) -> tuple[Boxes, np.ndarray]:
-            boxes = gather(self.blocks, group, self.labels)
+    def _compare(self, scored: np.ndarray, table: ResultTable, calibrated: bool) -> Comparison:
+        def in_name_order(group: str, rename: Mapping[str, str] | None = None) -> Boxes:
+            boxes = gather(self.blocks, group, self.labels, rename)
             rows = np.flatnonzero(scored[boxes.image])
-            rows = rows[np.argsort(boxes.image[rows], kind="stable")]
-            return take_in_place(boxes, rows), rows
+            return take_in_place(boxes, rows[np.argsort(boxes.image[rows], kind="stable")])
 
-        truth, (after, rows) = in_name_order("truth")[0], in_name_order(source)
-        sides = {"after": after}
-        if source == "scored":
-            sides["before"] = replace(after, score=gather_column(self.blocks, source, "detector_score", rows))
-        del rows
+        truth, after = in_name_order("truth"), in_name_order(table.source)
+        before = in_name_order(table.baseline, self.rename) if table.baseline else None
         size = int(scored.sum()), len(self.labels)
-        report: dict[str, Any] = {"curves": {}}
-        for side, boxes in sides.items():
-            report[side] = evaluate(truth, boxes, *size, self.rule, image_ids=self.image_ids).as_json(
-                self.labels
-            )
-            lines = zip(self.labels, curves(truth, boxes, *size, self.rule), strict=True)
-            report["curves"][side] = {
-                label: [c.x.round(4).tolist(), c.y.round(4).tolist()] for label, c in lines
-            }
-        if report["after"]["mean"] is None:
-            return report
+
+        def value(boxes: Boxes) -> dict[str, Any]:
+            return evaluate(truth, boxes, *size, self.rule, image_ids=self.image_ids).as_json(self.labels)
+
+        def lines(boxes: Boxes) -> dict[str, list[list[float]]]:
+            pairs = zip(self.labels, curves(truth, boxes, *size, self.rule), strict=True)
+            return {label: [c.x.round(4).tolist(), c.y.round(4).tolist()] for label, c in pairs}
+
+        result = Comparison(curves={"after": lines(after)}, after=value(after))
+        if before is not None:
+            result["before"], result["curves"]["before"] = value(before), lines(before)
+        if result["after"]["mean"] is None:
+            return result
         groups = image_groups(self.blocks, len(scored), self.named_groups)
-        report["note"] = units_of(groups[scored]).note
-        interval = gain_interval(
-            truth, sides.get("before"), sides["after"], *size, self.rule, self.seed, groups=groups
-        )
+        result["note"] = units_of(groups[scored]).note
+        interval = gain_interval(truth, before, after, *size, self.rule, self.seed, groups=groups)
         ends = zip(self.labels, interval.labels, strict=True)
-        report["interval"] = {
+        result["interval"] = {
             "mean": list(interval.mean),
             "labels": {label: pair.tolist() for label, pair in ends if np.isfinite(pair).all()},
         }
-        if "before" in sides:
-            report["gain"] = report["after"]["mean"] - report["before"]["mean"]
+        if before is not None:
+            result["gain"] = result["after"]["mean"] - result["before"]["mean"]
         if calibrated:
-            outcomes = match(truth, sides["after"], self.rule)
-            report["calibration"] = calibration(sides["after"].score, outcomes).as_json()
-        return report
+            result["calibration"] = calibration(after.score, match(truth, after, self.rule)).as_json()
+        return result
 
 
-def figures(manifest: BlockManifest) -> dict[str, Any]:
+def figures(manifest: BlockManifest) -> Comparison:
     """An evaluation without its curves, which only the report needs."""
-    return {key: value for key, value in manifest.notes.items() if key != "curves"}
+    return cast(Comparison, {key: value for key, value in manifest.notes.items() if key != "curves"})
 
 
 def evaluation_stage(
     plan: Plan,
     apply: BlockedDataset,
     trained_on: np.ndarray,
-    source: str,
-    target: str,
+    table: ResultTable,
     labels: Sequence[str],
     calibrated: bool,
 ) -> GraphStage:
-    """The metrics of `source`'s boxes, as the notes of the group `target`, without training images."""
+    """A table's metrics on the images that the model was not trained on, as the notes of a group."""
     named = apply.part.group_names(range(len(apply.part.split.images))) if apply.part.group else None
     covered = apply.part.split.covered & ~apply.part.split.partial
     scoring = _Scoring(
@@ -116,12 +113,13 @@ def evaluation_stage(
         trained_on,
         named,
         labels,
+        apply.part.rename,
         plan.rule,
         plan.seed,
     )
     key = fingerprint(
         _VERSION,
-        apply.fingerprint([source, "truth"]),
+        apply.fingerprint([table.source, "truth"]),
         covered,
         scoring.image_ids,
         trained_on,
@@ -131,6 +129,6 @@ def evaluation_stage(
     )
 
     def graph(group: Group) -> list[Step]:
-        return [Step("evaluate", partial(scoring.write, group, key, source, calibrated))]
+        return [Step("evaluate", partial(scoring.write, group, key, table, calibrated))]
 
-    return GraphStage(apply.store, target, key, graph, figures)
+    return GraphStage(apply.store, table.metrics_group, key, graph, figures)

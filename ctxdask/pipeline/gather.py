@@ -9,14 +9,13 @@ from ctxdask.formats.compact import join_stream
 from ctxdask.maps.duplicates import SIGNATURE_SHAPE, duplicate_groups
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.extract.extractor import SIGNATURE
-from ctxdask.store.ragged import stored_layer
 
 
 def gather(
     blocks: Sequence[ImageBlock], group: str, labels: Sequence[str], rename: Mapping[str, str] | None = None
 ) -> Boxes:
     """The blocks' boxes in block order, with `image` as the place in the job."""
-    return join_stream(block.placed(block.boxes(group, labels, rename)) for block in blocks)
+    return join_stream(block.to_global(block.boxes(group, labels, rename)) for block in blocks)
 
 
 def gather_column(blocks: Sequence[ImageBlock], group: str, name: str, rows: np.ndarray) -> np.ndarray:
@@ -37,9 +36,7 @@ def image_groups(blocks: Sequence[ImageBlock], n_images: int, named: Sequence[st
     """By place in the job, a number that near-duplicates, and the images of one named group, share."""
     signatures = np.zeros((n_images, *SIGNATURE_SHAPE), np.uint8)
     for block in blocks:
-        columns = block.read(SIGNATURE)
-        for slot in block.usable:
-            signatures[block.positions[slot]] = stored_layer(columns, slot)
+        signatures[block.positions[block.usable]] = block.read(SIGNATURE)["value"][block.usable]
     return duplicate_groups(signatures, named)
 
 

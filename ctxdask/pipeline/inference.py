@@ -1,9 +1,9 @@
 """A fitted model on one image, in memory, by the code that the workers run."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import CtxdaskError, InputError
@@ -24,7 +24,15 @@ from ctxdask.store.root import stale_error
 
 
 class Model:
-    """Images are upright uint8 (H, W, 3) RGB arrays. Boxes are x0, y0, x1, y1 in pixels."""
+    """A fitted model that works on one image at a time, with no cluster. `load_model` makes one.
+
+    Images are upright uint8 (H, W, 3) RGB arrays. Boxes are x0, y0, x1, y1 in pixels, the far edge excluded.
+
+    Examples
+    --------
+    >>> ctxdask.load_model("out").labels
+    ['boat', 'car', 'person']
+    """
 
     def __init__(self, location: PathLike, stale: bool = False) -> None:
         store = open_model_store(Location(locate(location)))
@@ -44,6 +52,7 @@ class Model:
 
     @property
     def labels(self) -> list[str]:
+        """The labels that the model was fitted for."""
         return list(next(iter(self._about.values()))["labels"])
 
     @property
@@ -58,6 +67,7 @@ class Model:
 
     @property
     def has_prior(self) -> bool:
+        """Whether it has a cue from which `prior` can be computed."""
         return self._rescorer is not None and self._rescorer.has_prior
 
     @property
@@ -72,7 +82,7 @@ class Model:
         return InputError(f"This model was fitted without [{job}].")
 
     @one_thread()
-    def scene(self, rgb: Any, job: str = "rescore") -> Scene:
+    def scene(self, rgb: ArrayLike, job: str = "rescore") -> Scene:
         """The layers that one of the two jobs reads."""
         pixels = np.asarray(rgb)
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
@@ -80,15 +90,63 @@ class Model:
         (seen,) = self._extractors[job].extract([np.ascontiguousarray(pixels)])
         return Scene("", seen.width, seen.height, seen.layers)
 
-    def rescore(self, rgb: Any, boxes: Any, scores: Any, labels: Sequence[str] | str) -> np.ndarray:
-        """A new score for each box, in the given order. A label that the model lacks keeps its order."""
+    def rescore(
+        self, rgb: ArrayLike, boxes: ArrayLike, scores: ArrayLike, labels: Sequence[str] | str
+    ) -> np.ndarray:
+        """Score a detector's boxes again, from their context.
+
+        Parameters
+        ----------
+        rgb : array_like of uint8, shape (H, W, 3)
+            The image.
+        boxes : array_like, shape (n, 4)
+            All of the detector's boxes in the image, in pixels. They are each other's context.
+        scores : array_like, shape (n,)
+            The detector's scores, on the scale that they had in training.
+        labels : sequence of str, or str
+            The name of each box's label, or one name for all.
+
+        Returns
+        -------
+        ndarray of float64, shape (n,)
+            The new scores, in the given order. Boxes of a label that the model lacks keep their order.
+
+        Examples
+        --------
+        >>> model, rgb = ctxdask.load_model("out"), np.asarray(Image.open("apply/images/apply-003.jpg"))
+        >>> model.rescore(rgb, [[100, 120, 115, 160]], [0.6], ["person"]).shape
+        (1,)
+        """
         return self.explain(rgb, boxes, scores, labels)["score"]
 
     @one_thread()
     def explain(
-        self, rgb: Any, boxes: Any, scores: Any, labels: Sequence[str] | str
+        self, rgb: ArrayLike, boxes: ArrayLike, scores: ArrayLike, labels: Sequence[str] | str
     ) -> dict[str, np.ndarray]:
-        """`rescore`'s result as "score", with the part that the detector and each cue played."""
+        """Rescore boxes, and say how much the detector and each cue contributed.
+
+        Parameters
+        ----------
+        rgb : array_like of uint8, shape (H, W, 3)
+            The image.
+        boxes : array_like, shape (n, 4)
+            All of the detector's boxes in the image, in pixels. They are each other's context.
+        scores : array_like, shape (n,)
+            The detector's scores, on the scale that they had in training.
+        labels : sequence of str, or str
+            The name of each box's label, or one name for all.
+
+        Returns
+        -------
+        dict of ndarray, each of shape (n,)
+            "score", and the contributions of "detector" and each cue, which sum to the score's log odds.
+
+        Examples
+        --------
+        >>> model, rgb = ctxdask.load_model("out"), np.asarray(Image.open("apply/images/apply-003.jpg"))
+        >>> list(model.explain(rgb, [[100, 120, 115, 160]], [0.6], "person"))[:2]
+        ['score', 'detector']
+        """
         rescorer, given = self.rescorer, as_detections(boxes, scores, labels)
         if not self.rescores:
             raise InputError("This model was fitted without detections, so it has only priors.")
@@ -105,8 +163,30 @@ class Model:
         return {"score": score, **dict(zip(rescorer.parts, parts.T, strict=True))}
 
     @one_thread()
-    def search(self, rgb: Any, per_image: int = 3) -> Detections:
-        """The image's best `per_image` boxes of each label, best first."""
+    def search(self, rgb: ArrayLike, per_image: int = 3) -> Detections:
+        """Find the image's best boxes of each label.
+
+        Parameters
+        ----------
+        rgb : array_like of uint8, shape (H, W, 3)
+            The image.
+        per_image : int
+            The most boxes of one label.
+
+        Returns
+        -------
+        boxes : ndarray, shape (n, 4)
+            In pixels, best first.
+        scores : ndarray, shape (n,)
+        labels : list of str
+
+        Examples
+        --------
+        >>> model, rgb = ctxdask.load_model("out"), np.asarray(Image.open("apply/images/apply-003.jpg"))
+        >>> boxes, scores, labels = model.search(rgb, per_image=1)
+        >>> boxes.shape
+        (3, 4)
+        """
         if self._searcher is None:
             raise self._lacking("search")
         found = self._searcher.search([self.scene(rgb, "search")], per_image=per_image)[0]
@@ -114,8 +194,29 @@ class Model:
         return Detections(found.box, found.score, [self._about["search"]["labels"][n] for n in found.label])
 
     @one_thread()
-    def prior(self, rgb: Any, label: str, height: float | None = None) -> np.ndarray:
-        """Where `label` fits, from 0 to 1: (6, h, w) at six scales, or (h, w) for a height in pixels."""
+    def prior(self, rgb: ArrayLike, label: str, height: float | None = None) -> np.ndarray:
+        """Map how well an object would fit at each place, from its surroundings alone.
+
+        Parameters
+        ----------
+        rgb : array_like of uint8, shape (H, W, 3)
+            The image.
+        label : str
+            The object's label.
+        height : float, optional
+            The object's height in pixels. The default is six heights around the label's median.
+
+        Returns
+        -------
+        ndarray, shape (6, h, w), or (h, w) for a given height
+            From 0 to 1, with 80 cells on the longer side.
+
+        Examples
+        --------
+        >>> model, rgb = ctxdask.load_model("out"), np.asarray(Image.open("apply/images/apply-003.jpg"))
+        >>> model.prior(rgb, "person").shape
+        (6, 60, 80)
+        """
         rescorer = self.rescorer
         if label not in self.labels:
             raise InputError(f"The model has no label {label!r}; {did_you_mean(str(label), self.labels)}")
@@ -123,5 +224,22 @@ class Model:
 
 
 def load_model(path: PathLike, *, stale: bool = False) -> Model:
-    """Open a model.zarr, or the output that holds one. Nothing is unpickled or imported from it."""
+    """Open a fitted model. Nothing is unpickled or imported from it.
+
+    Parameters
+    ----------
+    path : path or URL
+        A model.zarr, or the output that holds one.
+    stale : bool
+        Whether to include a rescorer or searcher that the latest job did not make.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> sorted(ctxdask.load_model("out/model.zarr").thresholds)
+    ['boat', 'car', 'person']
+    """
     return Model(path, stale)

@@ -3,8 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,12 +11,13 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
-from ctxdask.execution.runner import BlockStage, Manifests, Runner
+from ctxdask.execution.runner import BlockStage, Runner
 from ctxdask.formats.images import ImageList
 from ctxdask.fs import Location
 from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.read import ImageFile, digests_of, image_files
-from ctxdask.pipeline.plan import Plan, SplitPlan
+from ctxdask.pipeline.plan import Plan
 from ctxdask.store import schema
 from ctxdask.store.arrays import BLOCK_IMAGES
 from ctxdask.store.group import BlockManifest, fingerprint
@@ -29,65 +29,6 @@ _SMALLEST_BLOCK = 16
 _FILE_COLUMNS = ("name", "path", "size", "stamp")
 
 Rows = dict[str, list[Any]]
-
-
-@dataclass
-class BlockedDataset:
-    """The client's view of train.zarr or apply.zarr."""
-
-    name: str
-    store: Store
-    part: SplitPlan
-    blocks: dict[int, ImageBlock]  # those with a live image
-    earlier: dict[int, int]  # the rows of each block that an earlier run stored
-    manifests: dict[str, Manifests] = field(
-        default_factory=dict
-    )  # of the groups that this run has made or checked
-
-    @property
-    def counts(self) -> dict[int, int]:
-        return {number: len(block.live) for number, block in self.blocks.items()}
-
-    def keys(self, groups: Sequence[str], block: int) -> list[str]:
-        return [self.manifests[group][block].key for group in groups]
-
-    def fingerprint(self, groups: Sequence[str]) -> str:
-        """Covers all that a task could read from `groups`."""
-        return fingerprint(
-            [fingerprint(n, b.state, self.keys(groups, n)) for n, b in sorted(self.blocks.items())]
-        )
-
-    @property
-    def folder(self) -> Location:
-        return Location(str(self.part.split.folder))
-
-    def files(self, places: Iterable[int]) -> list[ImageFile]:
-        return image_files(self.part.split.images, places)
-
-    def digests(self, places: np.ndarray) -> np.ndarray:
-        """A hash of the bytes of the images at these places; 0 where a dry run has not decoded them."""
-        digests = np.zeros(len(self.part.split.images), np.int64)
-        wanted = np.zeros(len(digests) + 1, bool)  # the last stands for -1
-        wanted[places] = True
-        for number, block in self.blocks.items():
-            manifest = self.manifests["decoded"][number]
-            if manifest.variables and wanted[block.positions].any():
-                stored = self.store.group("decoded").read(number, ["digest"], manifest)["digest"]
-                digests[block.positions[block.live]] = stored[block.live]
-        return digests[places]
-
-    def match_images(self, other: "BlockedDataset") -> dict[int, int]:
-        """For each of our images that is the very same file as one of `other`'s, its place there."""
-        ours, theirs = self.part.split, other.part.split
-
-        def files(folder: str | None, images: ImageList) -> Any:
-            return (
-                hash((f"{folder}/{path}", stamp))
-                for path, stamp in zip(images.paths, images.stamps, strict=True)
-            )
-
-        there = {file: place for place, file in enumerate(files(theirs.folder, theirs.images))}
-        return {place: there[f] for place, f in enumerate(files(ours.folder, ours.images)) if f in there}
 
 
 def _file_rows(images: ImageList, places: Sequence[int]) -> Rows:
@@ -237,7 +178,7 @@ def _store_boxes(runner: Runner, dataset: BlockedDataset) -> None:
 
     def keyed(group: str, number: int) -> tuple[str, Boxes]:
         block = dataset.blocks[number]
-        boxes = block.share(tables[group])
+        boxes = block.to_local(tables[group])
         used, label = np.unique(boxes.label, return_inverse=True)  # other blocks' labels do not matter
         return fingerprint(
             block.identity, [split.labels[n] for n in used], vars(boxes) | {"label": label}

@@ -9,11 +9,11 @@ import numpy as np
 from ctxdask.core.fitted import Step
 from ctxdask.execution.runner import GraphStage
 from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.gather import gather, gather_column, take_in_place
-from ctxdask.pipeline.ingest import BlockedDataset
 from ctxdask.store import schema
-from ctxdask.store.arrays import Variable
 from ctxdask.store.group import BlockManifest, Group, fingerprint
+from ctxdask.store.schema import ResultTable, Variable
 
 
 def _label_ranks(label: np.ndarray) -> np.ndarray:
@@ -44,11 +44,11 @@ def _image_columns(blocks: Sequence[ImageBlock], places: np.ndarray) -> dict[str
 
 
 def _pack(
-    target: Group, key: str, blocks: Sequence[ImageBlock], source: str, labels: Sequence[str],
-    top: int | None, parts: Sequence[str] | None,
+    target: Group, key: str, blocks: Sequence[ImageBlock], table: ResultTable,
+    labels: Sequence[str], top: int | None, parts: Sequence[str],
 ) -> BlockManifest:  # fmt: skip
     def columns() -> Iterator[tuple[Variable, Any]]:
-        boxes = gather(blocks, source, labels)
+        boxes = gather(blocks, table.source, labels)
         order = boxes.ranking()
         rank = _label_ranks(boxes.label[order])
         if top is not None:
@@ -59,22 +59,23 @@ def _pack(
         values = {**vars(boxes), "image": image, "rank": rank, "label_name": labels}
         yield from schema.fill(schema.RANKED, **values, **_image_columns(blocks, places))
         del boxes, values, image, rank
-        if parts is not None:
+        if parts:
             yield schema.PART, parts
-            for variable in schema.EXPLANATION:
-                yield variable, gather_column(blocks, source, variable.name, order)
+        for variable in table.columns:
+            yield variable, gather_column(blocks, table.source, variable.name, order)
 
     return target.write(None, key, columns())
 
 
 def pack_stage(
-    dataset: BlockedDataset, source: str, target: str, labels: Sequence[str], attributes: Mapping[str, Any],
-    *, top: int | None = None, parts: Sequence[str] | None = None,
+    dataset: BlockedDataset, table: ResultTable, labels: Sequence[str], attributes: Mapping[str, Any],
+    top: int | None = None, parts: Sequence[str] = (),
 ) -> GraphStage:  # fmt: skip
-    key = fingerprint(dataset.fingerprint([source]), top)
+    """The stage that keeps each label's `top` rows. `parts` names the contributions, if the table has any."""
+    key = fingerprint(dataset.fingerprint([table.source]), top)
     blocks = list(dataset.blocks.values())
 
     def graph(group: Group) -> list[Step]:
-        return [Step("pack", partial(_pack, group, key, blocks, source, labels, top, parts))]
+        return [Step("pack", partial(_pack, group, key, blocks, table, labels, top, parts))]
 
-    return GraphStage(dataset.store, target, key, graph, lambda _: attributes)
+    return GraphStage(dataset.store, table.name, key, graph, lambda _: attributes)

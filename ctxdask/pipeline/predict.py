@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -13,9 +13,11 @@ from ctxdask.core.errors import InputError
 from ctxdask.core.fitted import Step
 from ctxdask.core.messages import format_names, pluralize
 from ctxdask.execution.runner import GraphStage, Runner
+from ctxdask.localize.settings import SearchSettings
+from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.evaluate import evaluation_stage, figures
 from ctxdask.pipeline.gather import gather, image_groups
-from ctxdask.pipeline.ingest import BlockedDataset
+from ctxdask.pipeline.metrics import JobMetrics, Metrics, by_key
 from ctxdask.pipeline.models import TRAINING_DIGESTS, StoredModel
 from ctxdask.pipeline.pack import pack_stage
 from ctxdask.pipeline.plan import Plan
@@ -24,6 +26,7 @@ from ctxdask.pipeline.search import detect_by_search, load_searcher, search_bloc
 from ctxdask.rescoring.overfit import seen_training_note
 from ctxdask.store.group import Group, fingerprint
 from ctxdask.store.root import Store
+from ctxdask.store.schema import FOUND, RESCORED, ResultTable
 
 _BLOCKS_COMPARED = 64
 
@@ -54,6 +57,16 @@ def untrained_labels(runner: Runner, plan: Plan, dataset: BlockedDataset) -> lis
     return kept
 
 
+class _Result(NamedTuple):
+    """A table whose blocks are computed, and how to pack it."""
+
+    table: ResultTable
+    labels: Sequence[str]
+    calibrated: bool
+    top: int | None = None
+    parts: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class Prediction:
     runner: Runner
@@ -61,51 +74,62 @@ class Prediction:
     datasets: Mapping[str, BlockedDataset]
     models: Mapping[str, StoredModel]
 
-    def run(self, metrics: dict[str, Any]) -> None:
+    def run(self, metrics: Metrics) -> None:
         """Make the result tables, and add their figures to `metrics`."""
         plan, apply = self.plan, self.datasets["apply"]
         if apply.part.detector and apply.part.detector.is_search:
             detect_by_search(self.runner, apply, [self.models["search"]], plan.search_settings)
-        evaluated = apply.part.split.truth is not None and apply.part.complete
-        packs: dict[str, GraphStage] = {}
-        evaluations: dict[str, GraphStage] = {}
-
-        def finish(
-            job: str, source: str, target: str, labels: Sequence[str], calibrated: bool, **how: Any
-        ) -> None:
-            attributes = {"model": self.models[job].identity, "calibrated": calibrated}
-            packs[job] = pack_stage(apply, source, target, labels, attributes, **how)
-            if evaluated:
-                seen, group = self._training_digests(job), f"{target}_metrics"
-                evaluations[job] = evaluation_stage(plan, apply, seen, source, group, labels, calibrated)
-
-        if plan.rescore is not None and "detections" in apply.manifests:
-            labels = [*plan.labels, *untrained_labels(self.runner, plan, apply)]
-            rescore_blocks(self.runner, apply, self.models["rescore"], labels)
-            self._compare_with_training_detections()
-            rescorer = load_rescorer(self.models["rescore"])
-            finish("rescore", "scored", "rescored", labels, rescorer.calibrated, parts=rescorer.parts)
+        results = self._rescore() if plan.rescore is not None and "detections" in apply.manifests else []
         if plan.search is not None:
-            model, top = self.models["search"], None if plan.search.top == "all" else plan.search.top
-            # Evaluation scores every image's best boxes, so it can discard none.
-            counts = search_blocks(
-                self.runner, apply, model, plan.search, None if evaluated else top, self._judged()
-            )
-            metrics["search"]["work"] = counts
-            finish("search", "candidates", "found", plan.labels, load_searcher(model).calibrated, top=top)
-        done = self.runner.run_graphs("packing and evaluating", [*packs.values(), *evaluations.values()])
-        for job, (_, manifest) in zip(packs, done, strict=False):
-            metrics[job]["rows"] = manifest.shape("score")[0]
-        for job, (_, manifest) in zip(evaluations, done[len(packs) :], strict=True):
-            metrics[job] |= figures(manifest)
-            if left_out := manifest.notes["left_out"]:
+            results.append(self._search(plan.search, metrics["search"]))
+        self._pack_and_evaluate(results, metrics)
+        self._store_source_ids()
+
+    @property
+    def _is_evaluated(self) -> bool:
+        part = self.datasets["apply"].part
+        return part.split.truth is not None and part.complete
+
+    def _rescore(self) -> list[_Result]:
+        apply, model = self.datasets["apply"], self.models["rescore"]
+        labels = [*self.plan.labels, *untrained_labels(self.runner, self.plan, apply)]
+        rescore_blocks(self.runner, apply, model, labels)
+        self._compare_with_training_detections()
+        rescorer = load_rescorer(model)
+        return [_Result(RESCORED, labels, rescorer.calibrated, parts=rescorer.parts)]
+
+    def _search(self, settings: SearchSettings, metrics: JobMetrics) -> _Result:
+        model, top = self.models["search"], None if settings.top == "all" else settings.top
+        kept = None if self._is_evaluated else top  # evaluation needs every image's best boxes
+        metrics["work"] = search_blocks(
+            self.runner, self.datasets["apply"], model, settings, kept, self._judged()
+        )
+        return _Result(FOUND, self.plan.labels, load_searcher(model).calibrated, top)
+
+    def _pack_and_evaluate(self, results: Sequence[_Result], metrics: Metrics) -> None:
+        apply, stages = self.datasets["apply"], []
+        for table, labels, calibrated, top, parts in results:
+            attributes = {"model": self.models[table.model].identity, "calibrated": calibrated}
+            stages.append(pack_stage(apply, table, labels, attributes, top, parts))
+            if self._is_evaluated:
+                trained_on = self._training_digests(table.model)
+                stages.append(evaluation_stage(self.plan, apply, trained_on, table, labels, calibrated))
+        done = {
+            group.name: manifest
+            for group, manifest in self.runner.run_graphs("packing and evaluating", stages)
+        }
+        for table, *_ in results:
+            job = by_key(metrics)[table.metrics_key]
+            metrics["tables"].append(table.name)
+            job["rows"] = done[table.name].shape("score")[0]
+            if self._is_evaluated:
+                job.update(cast(JobMetrics, figures(done[table.metrics_group])))
+            if left_out := job.get("left_out"):
                 self.runner.note(
                     f"The metrics leave out {pluralize(left_out, 'image')} that the model was trained on."
                 )
-            if manifest.notes.get("note"):
-                self.runner.note(f"[apply] {manifest.notes['note']}")
-        metrics["tables"] = [pack.group for pack in packs.values()]
-        self._store_source_ids()
+            if note := job.get("note"):
+                self.runner.note(f"[apply] {note}")
 
     def _training_digests(self, job: str) -> np.ndarray:
         """The hashes of the images that have truth under [train], or that a given model was fitted on."""

@@ -6,14 +6,14 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from ctxdask.execution.runner import BlockStage, Runner
+from ctxdask.execution.runner import Runner
 from ctxdask.pipeline.block import ImageBlock
-from ctxdask.pipeline.ingest import BlockedDataset
+from ctxdask.pipeline.block_stage import BlockResult, DerivedStage
+from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.models import StoredModel
 from ctxdask.rescoring.every_box import rescore_every_box
 from ctxdask.rescoring.model import Rescorer
 from ctxdask.store import schema
-from ctxdask.store.group import BlockManifest, fingerprint
 from ctxdask.store.ragged import box_columns, boxes_of_image
 
 
@@ -23,8 +23,8 @@ def load_rescorer(model: StoredModel) -> Rescorer:
 
 
 def _rescore_block(
-    block: ImageBlock, key: str, model: StoredModel, labels: Sequence[str], rename: Mapping[str, str]
-) -> dict[str, BlockManifest]:
+    model: StoredModel, labels: Sequence[str], rename: Mapping[str, str], block: ImageBlock
+) -> dict[str, BlockResult]:
     rescorer = load_rescorer(model)
     detections = block.boxes("detections", labels, rename)
     rescorer.check_scores(detections.score)
@@ -36,9 +36,9 @@ def _rescore_block(
         scores[rows], parts[rows] = rescore_every_box(rescorer, scenes.get(slot), boxes)
     columns = [
         *box_columns(replace(detections, score=scores), labels, len(block.names)),
-        *schema.fill(schema.EXPLANATION, detector_score=detections.score, contribution=parts),
+        *schema.fill(schema.RESCORED.columns, detector_score=detections.score, contribution=parts),
     ]
-    return {"scored": block.store.group("scored").write(block.number, key, columns)}
+    return {schema.RESCORED.source: BlockResult(columns)}
 
 
 def rescore_blocks(
@@ -46,20 +46,10 @@ def rescore_blocks(
 ) -> None:
     """Rescore the detections of `labels`, which begin with the model's."""
     rename = dataset.part.rename
-
-    def key(group: str, number: int) -> str:
-        inputs = dataset.keys(["detections", *model.about["layers"]], number)
-        return fingerprint(model.identity, labels, rename, dataset.blocks[number].state, inputs)
-
-    dataset.manifests |= runner.run_blocks(
-        BlockStage(
-            "rescoring",
-            dataset.store,
-            {"scored": {"model": model.identity}},
-            dataset.counts,
-            key,
-            lambda number, _: partial(
-                _rescore_block, dataset.blocks[number], key("scored", number), model, labels, rename
-            ),
-        )
-    )
+    DerivedStage(
+        "rescoring",
+        reads=["detections", *model.about["layers"]],
+        writes={schema.RESCORED.source: {"model": model.identity}},
+        settings=lambda _: (model.identity, labels, rename),
+        function=lambda _: partial(_rescore_block, model, labels, rename),
+    ).run(runner, dataset)

@@ -13,8 +13,8 @@ from ctxdask.core.fitted import Step
 from ctxdask.core.random import hash_order
 from ctxdask.core.scene import Example, Scene, TrainingSet
 from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.extractor import SIGNATURE
-from ctxdask.pipeline.ingest import BlockedDataset
 from ctxdask.store.group import fingerprint
 from ctxdask.store.ragged import boxes_of_image
 

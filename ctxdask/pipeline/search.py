@@ -1,20 +1,21 @@
 """Multi-image search across workers, with thresholds that the client shares between blocks."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.execution.runner import BlockStage, Runner
+from ctxdask.execution.runner import Runner
 from ctxdask.localize.model import Searcher
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.pipeline.block import ImageBlock
-from ctxdask.pipeline.ingest import BlockedDataset
+from ctxdask.pipeline.block_stage import BlockResult, DerivedStage
+from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.models import StoredModel
-from ctxdask.store.group import BlockManifest, fingerprint
+from ctxdask.store.group import Columns, fingerprint
 from ctxdask.store.ragged import box_columns, boxes_of_image
 
 Floors = Sequence[float | None]  # per label; None until the label has its k boxes
@@ -41,22 +42,20 @@ def _search(
     return replace(found, image=np.array(slots, np.int32)[found.image]), counts
 
 
-def _write(
-    block: ImageBlock, group: str, key: str, found: Boxes, labels: Sequence[str], **notes: object
-) -> dict[str, BlockManifest]:
+def _by_image(block: ImageBlock, found: Boxes, labels: Sequence[str]) -> Columns:
     found = found[found.ranking()]
-    columns = box_columns(found[np.argsort(found.image, kind="stable")], labels, len(block.names))
-    return {group: block.store.group(group).write(block.number, key, columns, notes)}
+    return box_columns(found[np.argsort(found.image, kind="stable")], labels, len(block.names))
 
 
 def _search_block(
-    block: ImageBlock, key: str, model: StoredModel, settings: SearchSettings, top: int | None,
-    floors: Floors, judged: Boxes,
-) -> dict[str, BlockManifest]:  # fmt: skip
+    model: StoredModel, settings: SearchSettings, top: int | None, floors: Floors, judged: Boxes,
+    block: ImageBlock,
+) -> dict[str, BlockResult]:  # fmt: skip
     labels = model.about["labels"]
     found, counts = _search(block, block.usable, model, settings, top, floors if top else None, judged)
     best = [np.sort(found.score[found.label == n])[::-1][: top or 0].tolist() for n in range(len(labels))]
-    return _write(block, "candidates", key, found, labels, floors=floors, best=best, counts=counts)
+    notes = {"floors": floors, "best": best, "counts": counts}
+    return {"candidates": BlockResult(_by_image(block, found, labels), notes)}
 
 
 @dataclass
@@ -87,28 +86,20 @@ def search_blocks(
 ) -> dict[str, int]:  # fmt: skip
     """Store each block's boxes that may be in the `top` k, or with None all, and count the work saved."""
 
-    def key(group: str, number: int) -> str:
-        block = dataset.blocks[number]
-        inputs = dataset.keys(model.about["layers"], number)
-        request = settings.per_image, settings.method, top, vars(block.share(judged))
-        return fingerprint(model.identity, request, block.state, inputs)
-
     def run_outdated(redo: Sequence[int]) -> _Thresholds:
         thresholds = _Thresholds(top, [np.empty(0) for _ in model.about["labels"]])
-
-        def task(number: int, _: Sequence[str]) -> partial[dict[str, BlockManifest]]:
-            block = dataset.blocks[number]
-            return partial(
-                _search_block, block, key("candidates", number), model, settings, top, thresholds.floors,
-                block.share(judged),
-            )  # fmt: skip
-
-        def on_block_done(_: int, manifests: Mapping[str, BlockManifest]) -> None:
-            thresholds.add(manifests["candidates"].notes["best"])
-
-        writes = {"candidates": {"model": model.identity}}
-        stage = BlockStage("searching", dataset.store, writes, dataset.counts, key, task, on_block_done, redo)
-        dataset.manifests |= runner.run_blocks(stage)
+        request = model.identity, settings.per_image, settings.method, top
+        DerivedStage(
+            "searching",
+            reads=model.about["layers"],
+            writes={"candidates": {"model": model.identity}},
+            settings=lambda block: (request, vars(block.to_local(judged))),
+            function=lambda block: partial(
+                _search_block, model, settings, top, thresholds.floors, block.to_local(judged)
+            ),
+            on_block_done=lambda _, manifests: thresholds.add(manifests["candidates"].notes["best"]),
+            redo=redo,
+        ).run(runner, dataset)
         return thresholds
 
     too_strict: list[int] = []
@@ -121,13 +112,13 @@ def search_blocks(
 
 
 def _detect_block(
-    block: ImageBlock, key: str, models: Sequence[StoredModel], settings: SearchSettings, halves: np.ndarray
-) -> dict[str, BlockManifest]:
+    models: Sequence[StoredModel], settings: SearchSettings, halves: np.ndarray, block: ImageBlock
+) -> dict[str, BlockResult]:
     tables = []
     for half, model in enumerate(models):
         slots = [slot for slot in block.usable if halves[slot] == half]
         tables.append(_search(block, slots, model, settings)[0])
-    return _write(block, "detections", key, Boxes.join(tables), models[0].about["labels"])
+    return {"detections": BlockResult(_by_image(block, Boxes.join(tables), models[0].about["labels"]))}
 
 
 def detect_by_search(
@@ -143,20 +134,11 @@ def detect_by_search(
     """
     version = fingerprint([model.identity for model in models], settings.per_image, halves)
     half = np.zeros(len(dataset.part.split.images), int) if halves is None else halves
-
-    def key(group: str, number: int) -> str:
-        inputs = dataset.keys(models[0].about["layers"], number)
-        return fingerprint(version, dataset.blocks[number].state, inputs)
-
-    def task(number: int, _: Sequence[str]) -> partial[dict[str, BlockManifest]]:
-        block = dataset.blocks[number]
-        return partial(
-            _detect_block, block, key("detections", number), models, settings, half[block.positions]
-        )
-
-    writes = {"detections": {"fingerprint": version}}
-    title = f"{dataset.name} detection by search"
-    dataset.manifests |= runner.run_blocks(
-        BlockStage(title, dataset.store, writes, dataset.counts, key, task)
-    )
+    DerivedStage(
+        f"{dataset.name} detection by search",
+        reads=models[0].about["layers"],
+        writes={"detections": {"fingerprint": version}},
+        settings=lambda _: version,
+        function=lambda block: partial(_detect_block, models, settings, half[block.positions]),
+    ).run(runner, dataset)
     return version

@@ -1,7 +1,5 @@
 """The order of the stages."""
 
-from typing import Any
-
 import numpy as np
 
 from ctxdask.execution.runner import Runner
@@ -12,6 +10,7 @@ from ctxdask.pipeline.extract.spec import ExtractionSpec
 from ctxdask.pipeline.extract.stage import decode_images
 from ctxdask.pipeline.gather import image_groups
 from ctxdask.pipeline.ingest import ingest
+from ctxdask.pipeline.metrics import Metrics, by_key
 from ctxdask.pipeline.models import FEATURES_OF_LAYER, StoredModel, finished_models
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.predict import Prediction, untrained_labels
@@ -22,7 +21,7 @@ from ctxdask.store.group import CorruptionError
 from ctxdask.store.output import STORES
 
 
-def run_stages(runner: Runner, plan: Plan) -> dict[str, Any]:
+def run_stages(runner: Runner, plan: Plan) -> Metrics:
     """Bring the output up to date, and return its metrics. Damage met on the way is repaired."""
     repaired = set()
     while True:
@@ -46,20 +45,20 @@ class _Pipeline:
         self.datasets = {name: ingest(runner, plan, name) for name in plan.parts}
         self.extractions: dict[str, ExtractionSpec] = {}
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Metrics:
         self.runner.create(self.model_store)
         if self.plan.model:
             self._copy_model()
         self._decode()
         if not self.plan.model:
             self._train()
-        metrics: dict[str, Any] = {"images": {}, "failed": {}, "tables": []}
+        metrics = Metrics(images={}, failed={}, tables=[])
         for name, dataset in self.datasets.items():
             metrics["images"][name] = len(dataset.part.split.images.names)
             metrics["failed"][name] = sum(len(block.errors) for block in dataset.blocks.values())
         for job in self.plan.jobs:
             info = self.models[job].load().info
-            metrics[job] = {"model": self.models[job].identity, "training": info.get("report") or {}}
+            by_key(metrics)[job] = {"model": self.models[job].identity, "training": info.get("report") or {}}
             for note in info.get("notes", ()):
                 self.runner.note(note)
         if "apply" in self.datasets:

@@ -12,8 +12,8 @@ from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.features import index
 from ctxdask.localize import training as search_training
 from ctxdask.localize.settings import TRAINING_KEYS
+from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.spec import ExtractionSpec
-from ctxdask.pipeline.ingest import BlockedDataset
 from ctxdask.pipeline.models import (
     FEATURES_OF_LAYER,
     TRAINING_DIGESTS,

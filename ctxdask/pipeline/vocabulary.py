@@ -14,9 +14,9 @@ from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.execution.sandbox import Sandbox
 from ctxdask.features import index
 from ctxdask.formats.images import image_size
+from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.extractor import DescriptorSampler
 from ctxdask.pipeline.extract.read import process_files, read_files
-from ctxdask.pipeline.ingest import BlockedDataset
 from ctxdask.pipeline.models import SAMPLE, StoredModel, model_attributes
 from ctxdask.pipeline.plan import Plan
 from ctxdask.store.group import BlockManifest, Group, fingerprint

@@ -12,6 +12,7 @@ from ctxdask.cues.registry import cue_type
 from ctxdask.execution.runner import Runner
 from ctxdask.fs import Location
 from ctxdask.pipeline.inference import Model
+from ctxdask.pipeline.metrics import JobMetrics, Metrics, by_table
 from ctxdask.pipeline.models import finished_models
 from ctxdask.report.examples import TRAINING_IMAGES_SHOWN, best_finds, moved_boxes
 from ctxdask.report.images import can_rescore_training
@@ -20,12 +21,12 @@ from ctxdask.report.summary import MEASURES, headline
 from ctxdask.store.group import fingerprint
 from ctxdask.store.images import failed_images
 from ctxdask.store.output import REPORT, Output
+from ctxdask.store.schema import ResultTable
 
 # These caps keep the page under 10 MB for any collection.
 _LABELS_DRAWN = 24
 _LABELS_LISTED = 500
 _FAILURES_LISTED = 100
-_TABLES = {"rescore": "rescored", "search": "found"}
 
 
 def _polyline(xs: Sequence[float], ys: Sequence[float], reach: float) -> str:
@@ -34,13 +35,13 @@ def _polyline(xs: Sequence[float], ys: Sequence[float], reach: float) -> str:
     return " ".join(f"{100 * x:.1f},{100 * (1 - y):.1f}" for x, y in points)
 
 
-def _comparison(output: Output, job: str, metrics: Mapping[str, Any]) -> dict[str, Any] | None:
+def _comparison(output: Output, table: ResultTable, metrics: JobMetrics) -> dict[str, Any] | None:
     """The figures on [apply], or for rescoring without them, those out of fold."""
     if metrics.get("after", {}).get("mean") is not None:
-        curves = output.store("apply").finished(f"{_TABLES[job]}_metrics")[1].notes["curves"]
+        curves = output.store("apply").finished(table.metrics_group)[1].notes["curves"]
         return {**metrics, "intervals": metrics["interval"]["labels"], "curves": curves}
     training = metrics["training"]
-    return training if job == "rescore" and training.get("after", {}).get("mean") is not None else None
+    return training if table.baseline and training.get("after", {}).get("mean") is not None else None
 
 
 def _labels_to_draw(labels: Sequence[str], result: Mapping[str, Any]) -> list[str]:
@@ -50,7 +51,7 @@ def _labels_to_draw(labels: Sequence[str], result: Mapping[str, Any]) -> list[st
     return sorted(ranked[:_LABELS_DRAWN])
 
 
-def _moved(output: Output, folders: Mapping[str, Location], metrics: Mapping[str, Any]) -> dict[str, Any]:
+def _moved(output: Output, folders: Mapping[str, Location], metrics: Metrics) -> dict[str, Any]:
     model = Model(output.folder.url)
     if "rescored" in metrics["tables"]:
         return moved_boxes(output.store("apply"), folders["apply"], model)
@@ -59,11 +60,12 @@ def _moved(output: Output, folders: Mapping[str, Location], metrics: Mapping[str
 
 
 def render(
-    output: Output, folders: Mapping[str, Location], metrics: Mapping[str, Any], journal: Mapping[str, Any]
+    output: Output, folders: Mapping[str, Location], metrics: Metrics, journal: Mapping[str, Any]
 ) -> str:
     models = finished_models(output.store("model"))
-    jobs = {job: metrics[job] for job in _TABLES if job in metrics}
-    comparisons = {job: _comparison(output, job, figures) for job, figures in jobs.items()}
+    tables = {table.metrics_key: table for table, _ in by_table(metrics)}
+    jobs = {table.metrics_key: figures for table, figures in by_table(metrics)}
+    comparisons = {job: _comparison(output, tables[job], figures) for job, figures in jobs.items()}
     labels = models[next(iter(jobs))].about["labels"]
     drawn = _labels_to_draw(labels, next(filter(None, comparisons.values()), {}))
     apply = output.store("apply")
@@ -84,7 +86,8 @@ def render(
         metrics=metrics,
         journal=journal,
         jobs=jobs,
-        headlines={job: headline(job, metrics) for job in jobs},
+        headlines={job: headline(table, metrics) for job, table in tables.items()},
+        titles={job: table.title for job, table in tables.items()},
         comparisons=comparisons,
         labels=labels,
         drawn=drawn,
@@ -104,7 +107,7 @@ def _write(
     output: Output,
     folders: Mapping[str, Location],
     key: str,
-    metrics: Mapping[str, Any],
+    metrics: Metrics,
     journal: Mapping[str, Any],
 ) -> None:
     output.folder.write({REPORT: f"{render(output, folders, metrics, journal)}\n{_ending(key)}".encode()})
@@ -114,7 +117,7 @@ def _ending(key: str) -> str:
     return f"<!-- results {key} -->\n"
 
 
-def update_report(runner: Runner, folders: Mapping[str, Location], metrics: Mapping[str, Any]) -> None:
+def update_report(runner: Runner, folders: Mapping[str, Location], metrics: Metrics) -> None:
     """Draw it on a worker, unless it already shows these results."""
     output = runner.output
     key = fingerprint(

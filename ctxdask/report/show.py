@@ -17,6 +17,7 @@ from ctxdask.pipeline.query import frames, result_reader
 from ctxdask.report.drawing import GREEN, Picture, font
 from ctxdask.report.images import ImageSource, can_rescore_training, first_names
 from ctxdask.store.output import Output
+from ctxdask.store.schema import TABLES
 
 _FRAME = (400, 300)
 _COLUMNS = 3
@@ -85,7 +86,7 @@ def draw_image(output: Output, image: str, label: str | None = None) -> Image.Im
     model, committed = Model(output.folder.url), output.store(part).committed()
     tables = {
         t: pd.concat(frames(result_reader(output, t), image=name))
-        for t in ("rescored", "found")
+        for t in TABLES
         if t in committed and part == "apply"
     }
     if part == "train" and can_rescore_training(output.store(part), model):

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ctxdask.core.messages import pluralize, redact
+from ctxdask.pipeline.metrics import Metrics, by_key, by_table
+from ctxdask.store.schema import ResultTable
 
-_TITLES = {"rescore": "Rescoring", "search": "Search"}
 MEASURES = {
     "coco": "COCO AP",
     "voc07": "VOC07 mAP",
@@ -20,9 +21,9 @@ def _points(value: float) -> str:
     return f"{100 * value:.1f}"
 
 
-def _figure(job: str, result: Mapping[str, Any], where: str, ends: Sequence[float]) -> str:
+def _figure(title: str, result: Mapping[str, Any], where: str, ends: Sequence[float]) -> str:
     after = result["after"]
-    opening = f"{_TITLES[job]}: {MEASURES[after['protocol']]}"
+    opening = f"{title}: {MEASURES[after['protocol']]}"
     if "before" not in result:
         interval = f"95% interval {_points(ends[0])} to {_points(ends[1])}"
         return f"{opening} {_points(after['mean'])} {where} ({interval})."
@@ -32,32 +33,26 @@ def _figure(job: str, result: Mapping[str, Any], where: str, ends: Sequence[floa
     return f"{opening} {_points(before)} -> {_points(after['mean'])} {where}, {change}."
 
 
-def headline(job: str, metrics: Mapping[str, Any]) -> str | None:
+def headline(table: ResultTable, metrics: Metrics) -> str | None:
     """A job's figure on [apply]. Without one, what it did there, and any figure from this run's [train]."""
-    result, sentences = metrics[job], []
+    result, sentences = by_key(metrics)[table.metrics_key], []
     if result.get("after", {}).get("mean") is not None:
-        return _figure(job, result, f"on {result['images']:,} images", result["interval"]["mean"])
+        return _figure(table.title, result, f"on {result['images']:,} images", result["interval"]["mean"])
     if "rows" in result:
         verb, images = (
-            "Rescored" if job == "rescore" else "Found",
+            table.name.capitalize(),
             pluralize(metrics["images"]["apply"], "image"),
         )
         sentences.append(f"{verb} {pluralize(result['rows'], 'box', 'es')} in {images}.")
     training = result["training"]
-    if (
-        job == "rescore"
-        and "train" in metrics["images"]
-        and training.get("after", {}).get("mean") is not None
-    ):
-        sentences.append(_figure(job, training, "out of fold on [train]", training["interval"]))
+    if table.baseline and "train" in metrics["images"] and training.get("after", {}).get("mean") is not None:
+        sentences.append(_figure(table.title, training, "out of fold on [train]", training["interval"]))
     return " ".join(sentences) or None
 
 
-def summary_lines(metrics: Mapping[str, Any], output: str) -> Iterator[str]:
-    for job in ("rescore", "search"):
-        if job in metrics and (line := headline(job, metrics)):
-            yield line
-    work = metrics.get("search", {}).get("work", {})
+def summary_lines(metrics: Metrics, output: str) -> Iterator[str]:
+    yield from filter(None, (headline(table, metrics) for table, _ in by_table(metrics)))
+    work = metrics["search"].get("work", {}) if "search" in metrics else {}
     if work.get("discarded"):
         share = work["discarded"] / work["pairs"]
         yield f"The search discarded {share:.1%} of {work['pairs']:,} image and label pairs unswept."
@@ -69,7 +64,7 @@ def summary_lines(metrics: Mapping[str, Any], output: str) -> Iterator[str]:
             f"marked, and their truth still counts. For the causes: ctxdask status {quoted}"
         )
     yield f"Results are in {output}. Open report.html there to see them."
-    for table in metrics["tables"]:
-        yield f"Next: ctxdask query {quoted} {table} --top 10"
+    for name in metrics["tables"]:
+        yield f"Next: ctxdask query {quoted} {name} --top 10"
     if not metrics["tables"]:
         yield f'Next: apply the model with an [apply] section, or with model = "{output}/model.zarr"'

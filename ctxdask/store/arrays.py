@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,22 +11,14 @@ from zarr.codecs import ZstdCodec
 from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore
 
+from ctxdask.store.schema import Variable
+
 BLOCK_IMAGES = 256
 TABLE_CHUNK_ROWS = 1 << 16
 _ROWS_AT_ONCE = 4 * TABLE_CHUNK_ROWS
 _BLOCK_CHUNK_ROWS = 1 << 14
 _CHUNK_BYTES = 1 << 19
 _CHUNKS_PER_SHARD = 64
-
-
-@dataclass(frozen=True)
-class Variable:
-    """One array of a group. In a group of blocks, a dimension `block` comes before `dims`."""
-
-    name: str
-    dims: tuple[str, ...]
-    dtype: str  # numpy's name, or "str"
-    meaning: str
 
 
 def _chunking(variable: Variable, shape: tuple[int, ...], blocked: bool) -> tuple[tuple[int, ...], int]:

@@ -13,8 +13,9 @@ import numpy as np
 from ctxdask.core.errors import StoreError
 from ctxdask.fs import FileInfo, Location, parse_json
 from ctxdask.store import arrays
-from ctxdask.store.arrays import TABLE_CHUNK_ROWS, Variable
+from ctxdask.store.arrays import TABLE_CHUNK_ROWS
 from ctxdask.store.lease import check_fence
+from ctxdask.store.schema import Variable
 
 Block = int | None  # None in a group that is written whole: a model or a flat table
 Columns = Iterable[tuple[Variable, Any]]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ctxdask.core.fitted import Fitted, Parameter
-from ctxdask.store.arrays import Variable
 from ctxdask.store.group import BlockManifest, Group
+from ctxdask.store.schema import Variable
 
 
 def write_model(group: Group, key: str, fitted: Fitted, about: Mapping[str, Any]) -> BlockManifest:

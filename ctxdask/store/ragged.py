@@ -16,6 +16,7 @@ class LayerFormat:
     dtype: str
     channels: int
     meaning: str
+    shape: tuple[int, int] | None = None  # rows and columns, if they are the same in every image
 
 
 def _offsets(counts: np.ndarray) -> np.ndarray:
@@ -51,6 +52,10 @@ def boxes_of_image(boxes: Boxes, image: int) -> Boxes:
 
 def layer_columns(layer: LayerFormat, images: Sequence[np.ndarray | None]) -> Columns:
     """The columns of one layer, given for each slot; None for an image that is failed or not live."""
+    if layer.shape:
+        zeros = np.zeros((*layer.shape, layer.channels), layer.dtype)
+        value = [zeros if grid is None else grid.reshape(zeros.shape) for grid in images]
+        return schema.fill(schema.fixed_variables(layer.dtype, layer.meaning), value=value)
     grids = [np.empty((0, 0, layer.channels), layer.dtype) if grid is None else grid for grid in images]
     rows, columns = np.array([grid.shape[:2] for grid in grids]).T
     if layer.is_map:
@@ -65,6 +70,8 @@ def layer_columns(layer: LayerFormat, images: Sequence[np.ndarray | None]) -> Co
 
 def stored_layer(columns: Mapping[str, np.ndarray], slot: int) -> np.ndarray:
     """One image's (h, w, channels) layer, as a copy that does not keep its block in memory."""
+    if "rows" not in columns:
+        return columns["value"][slot].copy()
     height, width = int(columns["rows"][slot]), int(columns["columns"][slot])
     if "offset" not in columns:
         return columns["value"][slot, :height, :width].copy()

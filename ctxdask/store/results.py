@@ -1,4 +1,4 @@
-"""Reading `rescored` or `found`, a chunk at a time and best first."""
+"""Reading a result table, a chunk at a time and best first."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 
 from ctxdask.core.boxes import CORNERS
+from ctxdask.core.errors import InputError
+from ctxdask.core.messages import did_you_mean
 from ctxdask.store.arrays import TABLE_CHUNK_ROWS
 from ctxdask.store.root import Store
+from ctxdask.store.schema import TABLES
 
 
 class ResultReader:
     def __init__(self, store: Store, name: str, stale: bool = False) -> None:
-        self.store = store
+        if name not in TABLES:
+            raise InputError(f"There is no table {name!r}; {did_you_mean(name, TABLES)}")
+        self.store, self.table = store, TABLES[name]
         self._group, self._mark = store.finished(name, stale)
         self.labels: list[str] = self._read("label_name").tolist()
         self.parts: list[str] = self._read("part").tolist() if "part" in self._mark.variables else []
@@ -53,13 +58,7 @@ class ResultReader:
         """Columns of the rows that pass every given filter. The first batch may be empty."""
         filters = {name: wanted for name, wanted in (("label", labels), ("image", images)) if len(wanted)}
         tested = [*filters, *(["score"] if min_score is not None else [])]
-        others = [
-            "image",
-            "label",
-            "score",
-            "box",
-            *(["detector_score", "contribution"] if self.parts else []),
-        ]
+        others = ["image", "label", "score", "box", *(variable.name for variable in self.table.columns)]
         left = len(self) if top is None else top
         for chunk, start in enumerate(range(0, max(len(self), 1), TABLE_CHUNK_ROWS)):
             columns = self._group.read_chunk(self._mark, chunk, tested)
@@ -86,10 +85,12 @@ class ResultReader:
             **dict(zip(CORNERS, columns["box"].T, strict=True)),
         }
         failed = images.pop("image_failed")
-        if self.parts:
-            named["detector_score"] = columns["detector_score"]
-            named |= {
-                f"part_{n}": values for n, values in zip(self.parts, columns["contribution"].T, strict=True)
-            }
+        for variable in self.table.columns:
+            values = columns[variable.name]
+            if "part" in variable.dims:
+                named |= {f"part_{name}": part for name, part in zip(self.parts, values.T, strict=True)}
+            else:
+                named[variable.name] = values.astype(object) if variable.dtype == "str" else values
+        if self.table.baseline:  # only a detector can give boxes on an image that failed
             named["image_failed"] = failed
         return named | images

@@ -1,11 +1,21 @@
 """Every stored variable, declared once. The reference page is generated from these."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from ctxdask.store.arrays import Variable
-
 MAP_SIDE = 80
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One array of a group. In a group of blocks, a dimension `block` comes before `dims`."""
+
+    name: str
+    dims: tuple[str, ...]
+    dtype: str  # numpy's name, or "str"
+    meaning: str
+
 
 IMAGES = (
     Variable("name", ("slot",), "str", "the image's name in results; empty in padding"),
@@ -34,11 +44,6 @@ BOXES = (
     Variable("flag", ("row",), "uint8", "in truth: 0 counted, 1 ignored, 2 crowd, 3 judged wrong"),
 )
 
-EXPLANATION = (
-    Variable("detector_score", ("row",), "float64", "the score that the detector gave"),
-    Variable("contribution", ("row", "part"), "float32", "the detector's and each cue's part in the score"),
-)
-
 _LAYER_SHAPE = (
     Variable("rows", ("slot",), "int32", "the layer's height for this image"),
     Variable("columns", ("slot",), "int32", "the layer's width for this image"),
@@ -48,6 +53,11 @@ _LAYER_SHAPE = (
 def map_variables(meaning: str) -> tuple[Variable, ...]:
     """A map's group. Each map fills the top left of its square."""
     return (*_LAYER_SHAPE, Variable("value", ("slot", "y", "x", "channel"), "uint8", meaning))
+
+
+def fixed_variables(dtype: str, meaning: str) -> tuple[Variable, ...]:
+    """The group of a layer that has one shape in every image. A failed image has zeros."""
+    return (Variable("value", ("slot", "y", "x", "channel"), dtype, meaning),)
 
 
 def cell_variables(dtype: str, meaning: str) -> tuple[Variable, ...]:
@@ -70,6 +80,38 @@ RANKED = (
 )
 
 PART = Variable("part", ("part",), "str", "the name of each contribution")
+
+
+@dataclass(frozen=True)
+class ResultTable:
+    """A table that users query. It has the variables of `RANKED`, and its own `columns`."""
+
+    name: str
+    title: str
+    source: str  # the group of blocks that is packed into it
+    model: str  # the group of model.zarr that makes it
+    metrics_key: str  # in metrics.json
+    columns: tuple[Variable, ...] = ()
+    baseline: str | None = None  # the group of boxes that its metrics call "before"
+    takes_verdicts: bool = False  # its CSV has a blank `verdict` column
+
+    @property
+    def metrics_group(self) -> str:
+        return f"{self.name}_metrics"
+
+
+RESCORED = ResultTable(
+    "rescored", "Rescoring", source="scored", model="rescore", metrics_key="rescore", baseline="detections",
+    columns=(
+        Variable("detector_score", ("row",), "float64", "the score that the detector gave"),
+        Variable("contribution", ("row", "part"), "float32",
+                 "the detector's and each cue's part in the score"),
+    ),
+)  # fmt: skip
+FOUND = ResultTable(
+    "found", "Search", source="candidates", model="search", metrics_key="search", takes_verdicts=True
+)
+TABLES = {table.name: table for table in (RESCORED, FOUND)}
 
 
 def fill(variables: Sequence[Variable], **values: Any) -> Iterator[tuple[Variable, Any]]:

@@ -1,5 +1,6 @@
 """The demo, and the examples in the docs."""
 
+import doctest
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import ctxdask
 from ctxdask.simulate import simulate
@@ -134,3 +136,14 @@ def test_the_configs_are_valid(path):
 def test_the_reference_pages_are_current():
     for path, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
         assert path.read_text(encoding="utf-8") == text, "run python docs/generate.py"
+
+
+@pytest.mark.parametrize("name", sorted(set(ctxdask.__all__) - {"best_box", "surface_layout"}))
+def test_the_top_levels_examples(demo, monkeypatch, name):
+    """They run in the demo's folder."""
+    monkeypatch.chdir(demo[0])
+    names, runner = {"ctxdask": ctxdask, "np": np, "Image": Image}, doctest.DocTestRunner()
+    for test in doctest.DocTestFinder().find(getattr(ctxdask, name), name, globs=names):
+        runner.run(test)
+    assert runner.tries
+    assert not runner.failures

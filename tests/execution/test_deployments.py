@@ -13,7 +13,6 @@ import distributed
 import pytest
 
 import ctxdask
-from benchmarks.processes import Processes, all_gone, family, free_port, wait_for
 from ctxdask.core.fitted import Step
 from ctxdask.execution import submit
 from ctxdask.execution.preflight import WorkerRequirements, check_workers
@@ -21,6 +20,7 @@ from ctxdask.fs import Location
 from ctxdask.pipeline.query import output_at
 from ctxdask.store.images import failed_images
 from ctxdask.store.lease import Lease
+from tests.processes import Processes, all_gone, family, free_port, wait_for
 from tests.workspace import COMMAND, JOB, assert_same_results
 
 JOBS = Path(__file__).parents[2] / "jobs"

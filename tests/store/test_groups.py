@@ -8,12 +8,12 @@ import xarray
 from ctxdask.core.errors import StoreError
 from ctxdask.core.fitted import Fitted, Parameter
 from ctxdask.fs import Location
-from ctxdask.store.arrays import Variable
 from ctxdask.store.group import CorruptionError
 from ctxdask.store.lease import Lease
 from ctxdask.store.models import read_model, write_model
 from ctxdask.store.ragged import LayerFormat, layer_columns, stored_layer
 from ctxdask.store.root import Store
+from ctxdask.store.schema import Variable
 
 VALUE = Variable("value", ("row", "pair"), "float64", "a value")
 TEXT = Variable("text", ("slot",), "str", "a text")

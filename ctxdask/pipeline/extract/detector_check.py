@@ -11,10 +11,10 @@ from ctxdask.execution.runner import Runner
 from ctxdask.execution.sandbox import Sandbox
 from ctxdask.fs import Location
 from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.extractor import Extractor
 from ctxdask.pipeline.extract.read import ImageFile, process_files
 from ctxdask.pipeline.extract.spec import ExtractionSpec
-from ctxdask.pipeline.ingest import BlockedDataset
 
 _BLOCKS, _IMAGES = 2, 4  # of each collection, and of each block
 

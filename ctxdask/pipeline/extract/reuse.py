@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from ctxdask.detectors.loader import stored_detections
 from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.extractor import ImageFeatures
 from ctxdask.pipeline.extract.spec import ExtractionSpec
-from ctxdask.pipeline.ingest import BlockedDataset
 from ctxdask.store.ragged import stored_layer
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from ctxdask.detectors.loader import Detector
 from ctxdask.features import index
 from ctxdask.maps import layers as maps
+from ctxdask.maps.duplicates import SIGNATURE_SHAPE
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.extract.extractor import SIGNATURE, Extractor
 from ctxdask.pipeline.models import StoredModel
@@ -34,7 +35,11 @@ class ExtractionSpec:
         revision: int = 0,
     ) -> "ExtractionSpec":
         sources: dict[str, object] = {"decoded": None, SIGNATURE: maps.VERSION}
-        formats = {SIGNATURE: LayerFormat(False, "uint8", 1, "Smoothed lightness, to find near-duplicates")}
+        formats = {
+            SIGNATURE: LayerFormat(
+                False, "uint8", 1, "Smoothed lightness, to find near-duplicates", SIGNATURE_SHAPE[:2]
+            )
+        }
         makers = {}
         for layer in (layer for layer in layers if layer in maps.MAPS):
             formats[layer] = LayerFormat(True, "uint8", maps.MAP_CHANNELS[layer], maps.MAP_MEANINGS[layer])

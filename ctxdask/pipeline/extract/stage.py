@@ -17,11 +17,11 @@ from ctxdask.formats.box_scale import check_box_scale
 from ctxdask.fs import Location
 from ctxdask.maps.duplicates import signature_of_colour
 from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.extractor import SIGNATURE, ImageFeatures
 from ctxdask.pipeline.extract.read import ImageFile, process_files
 from ctxdask.pipeline.extract.reuse import CachedRows, DecodedCache
 from ctxdask.pipeline.extract.spec import ExtractionSpec
-from ctxdask.pipeline.ingest import BlockedDataset
 from ctxdask.store import schema
 from ctxdask.store.group import BlockManifest
 from ctxdask.store.ragged import LayerFormat, box_columns, layer_columns, stored_layer
