@@ -22,10 +22,14 @@ def evaluate_files(
         names=locate(names) if names else None,
     )
     assert split.truth is not None
+    if rule.min_height and not split.in_pixels:
+        raise InputError(
+            "min_height is in pixels, but the images' sizes are unknown. Give their folder (--images)."
+        )
     labelled = sorted({split.labels[label] for label in set(split.truth.label.tolist())})
     if not labelled:
         raise InputError(f"{truth} holds no labelled box to score against.")
-    split = split.with_labels(labelled)
+    split = split.with_labels(labelled).with_unchecked_ignored(only_detected=True)
     assert split.truth is not None
     assert split.detections is not None
     found = (

@@ -46,7 +46,8 @@ def demo(arguments: Namespace) -> None:
 def init(arguments: Namespace) -> None:
     from ctxdask.cli.init import write_job
 
-    write_job(Path(arguments.folder), Path(arguments.to))
+    for note in write_job(Path(arguments.folder), Path(arguments.to)):
+        print(printable(f"Note: {note}"), file=sys.stderr)
     print(f"Wrote {arguments.to}. Next: ctxdask run {shlex.quote(arguments.to)} --dry-run")
 
 
@@ -70,7 +71,7 @@ def status(arguments: Namespace) -> int:
 
 
 def query(arguments: Namespace) -> None:
-    from ctxdask.formats.export import write_boxes
+    from ctxdask.formats.registry import write_boxes
     from ctxdask.pipeline.query import frames, in_brief, output_at, result_reader
 
     output = output_at(arguments.output)
@@ -86,10 +87,8 @@ def query(arguments: Namespace) -> None:
         else {}
     )
     labels = (arguments.format == "voc" and arguments.label) or rows.labels  # other formats number them all
-    folder = arguments.to and locate(arguments.to)
-    for note in write_boxes(
-        arguments.format, batches, sys.stdout, folder=folder, source_ids=ids, labels=labels
-    ):
+    to = arguments.to and locate(arguments.to)
+    for note in write_boxes(arguments.format, batches, sys.stdout, to=to, source_ids=ids, labels=labels):
         print(printable(f"Note: {note}"), file=sys.stderr)
 
 

@@ -62,8 +62,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     query.add_argument("--min-score", type=float, metavar="S", help="only scores of at least S")
     query.add_argument("--top", type=_positive, metavar="N", help="only the best N of the chosen rows")
-    query.add_argument("--format", choices=["table", "csv", "coco", "voc", "yolo"], default="table")
-    query.add_argument("--to", metavar="DIR", help="for voc and yolo: write their files into this folder")
+    query.add_argument(
+        "--format", choices=["table", "csv", "coco", "voc", "yolo", "parquet"], default="table"
+    )
+    query.add_argument("--to", metavar="PATH", help="a new file to write; for voc and yolo, a folder")
     query.add_argument("--stale", action="store_true", help="also if the latest job did not make this table")
 
     show = command("show", "draw one image's maps, priors and boxes")
@@ -73,10 +75,12 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("--to", metavar="FILE", help="default: IMAGE.context.png in this folder")
 
     evaluate = command("evaluate", "score detections against the truth")
-    evaluate.add_argument("--truth", required=True, metavar="PATH", help="VOC, COCO, YOLO or CSV")
+    evaluate.add_argument("--truth", required=True, metavar="PATH", help="VOC, COCO, YOLO, CSV or Parquet")
     evaluate.add_argument("--detections", required=True, metavar="PATH")
     evaluate.add_argument("--list", metavar="FILE", help="only the images named in this file")
-    evaluate.add_argument("--images", metavar="DIR", help="the image folder, which YOLO files need")
+    evaluate.add_argument(
+        "--images", metavar="DIR", help="the image folder, for boxes in shares of the sides"
+    )
     evaluate.add_argument("--names", metavar="FILE", help="label names, for files that hold only ids")
     evaluate.add_argument(
         "--protocol", metavar="P", help="coco (default), voc07, voc12, fppi or localization"

@@ -1,10 +1,11 @@
-"""What every reader returns, and the checks that all formats share."""
+"""What every reader is given and returns, and the checks that all formats share."""
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,32 +13,94 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import pluralize
 from ctxdask.formats.compact import bincount32
+from ctxdask.formats.compressed import plain_name, read_head
 from ctxdask.fs import Location
+
+if TYPE_CHECKING:
+    from ctxdask.formats.registry import Format
 
 MAX_BOXES_PER_IMAGE = 10_000
 MAX_COORDINATE = 10**7
 TOO_MANY_BOXES = f"is over the limit of {MAX_BOXES_PER_IMAGE:,} boxes for one image; keep the best"
 
+Layout = Literal["corners", "xywh", "cxcywh"]
+
 _YES, _NO = ("1", "1.0", "true", "yes", "y"), ("0", "0.0", "false", "no", "n")
+
+
+@dataclass(frozen=True)
+class Files:
+    """What a reader is given: one file, or the files of one kind below a folder."""
+
+    location: Location
+    scored: bool  # detections are wanted, and not truth
+    paths: Sequence[str] | None = None  # below `location`; None if that is a file
+    keypoint_values: int = 0  # how many numbers follow the box in a YOLO pose row, if that is known
+
+    @property
+    def listing(self) -> tuple[Location, Sequence[str]]:
+        """A folder, and the files' paths below it."""
+        if self.paths is None:
+            return self.location.parent, [self.location.name]
+        return self.location, self.paths
+
+    @cached_property
+    def sample(self) -> tuple[Location, str]:
+        """The first file that is not blank, and its start, from which the format is detected."""
+        files = [self.location] if self.paths is None else (self.location / path for path in self.paths)
+        heads = ((file, read_head(file)) for file in files)
+        return next((pair for pair in heads if pair[1]), (self.location, ""))
+
+    @property
+    def head(self) -> str:
+        return self.sample[1]
+
+    def end_with(self, *suffixes: str) -> bool:
+        """Whether the first file's name ends so, before any suffix of compression."""
+        name = self.location.name if self.paths is None else "".join(self.paths[:1])
+        return plain_name(name).endswith(suffixes)
 
 
 @dataclass
 class Annotations:
-    """One file or folder of boxes, whose image and label columns index its own spellings."""
+    """The boxes of one file or folder. Their image and label columns index the names as it writes them."""
 
-    place: Location
-    format: str  # voc, coco, yolo or csv. YOLO boxes are shares of the image's sides
+    location: Location
     images: Sequence[str]
     labels: list[str]
     boxes: Boxes
     notes: list[str] = field(default_factory=list)
     sizes: np.ndarray | None = None  # (images, 2) stated width and height; 0 where none is stated
+    layout: Layout = "corners"  # how the file wrote each box
+    relative: bool = False  # it wrote shares of the image's sides
     verdicts: bool = False  # its images may hold other objects
     named: bool = True  # False: the labels are ids
     names: dict[str, str] = field(default_factory=dict)  # the label names that came with it, by id
     image_ids: list[Any] = field(default_factory=list)  # COCO's, as written, beside `images`
     label_ids: list[Any] = field(default_factory=list)  # and beside `labels`
     only_ids: list[bool] = field(default_factory=list)  # in COCO results, the images that have no file name
+    checked: dict[int, set[int]] = field(default_factory=dict)  # LVIS: the labels that an image is whole for
+    keypoint_values: int = 0
+    format: "Format" = field(init=False)  # set by the registry
+
+
+Placed = tuple[Annotations, np.ndarray]  # with the position of each of its images in a list of images, or -1
+
+
+def to_corners(values: np.ndarray, layout: Layout) -> np.ndarray:
+    """(n, 4) boxes as x0, y0, x1, y1."""
+    if layout == "corners":
+        return values
+    near = values[:, :2] - values[:, 2:] / 2 if layout == "cxcywh" else values[:, :2]
+    return np.hstack([near, near + values[:, 2:]])
+
+
+def from_corners(box: np.ndarray, layout: Layout) -> np.ndarray:
+    """The inverse of `to_corners`."""
+    if layout == "corners":
+        return box
+    first = (box[:, :2] + box[:, 2:]) / 2 if layout == "cxcywh" else box[:, :2]
+    return np.hstack([first, box[:, 2:] - box[:, :2]])
 
 
 def validate_boxes(boxes: Boxes, where: Callable[[int], str], notes: list[str]) -> Boxes:
@@ -49,7 +112,10 @@ def validate_boxes(boxes: Boxes, where: Callable[[int], str], notes: list[str]) 
         f"a coordinate is over the limit of {MAX_COORDINATE:,}": (abs(boxes.box) > MAX_COORDINATE).any(
             axis=1
         ),
-        "the box is reversed: its width or height is negative": (x1 < x0) | (y1 < y0),
+        "the box is reversed: its width or height is negative, as when sizes stand in place of corners": (
+            x1 < x0
+        )
+        | (y1 < y0),
     }
     for fault, bad in faults.items():
         if bad.any():

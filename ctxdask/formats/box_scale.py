@@ -6,6 +6,10 @@ from ctxdask.core.boxes import areas
 from ctxdask.core.errors import InputError
 
 LARGEST_SHARE = 2  # a box may reach outside its image, but larger values are pixels
+SHARES = (
+    "the boxes are normalised, in shares of the image's sides from 0 to 1. Give pixels: multiply x by the "
+    "image's width and y by its height"
+)
 
 _SMALLEST_SIDE = 16  # in a smaller image, pixels look like shares
 _MANY_IMAGES, _MANY_BOXES = 10, 20
@@ -33,10 +37,7 @@ def check_box_scale(
     if not len(box):
         return
     if are_shares(box):
-        raise InputError(
-            f"{where}: no coordinate is above {box.max():.3g}, so the boxes are normalised, in shares of the "
-            "image's sides from 0 to 1. Give pixels: multiply x by the image's width and y by its height"
-        )
+        raise InputError(f"{where}: {SHARES}")
     many = image is not None and len(box) >= _MANY_BOXES and len(np.unique(image[known])) >= _MANY_IMAGES
     shares = box / np.tile(sides, 2)
     outside = areas(shares.clip(0, 1)) < areas(shares) / 2

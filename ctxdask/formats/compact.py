@@ -81,3 +81,16 @@ def bincount32(codes: np.ndarray, size: int) -> np.ndarray:
     counts = np.zeros(size, np.int64)
     np.add.at(counts, codes, 1)
     return counts
+
+
+def spread_sample(values: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of the values, evenly spaced."""
+    return values[np.linspace(0, len(values) - 1, min(most, len(values))).astype(int)]
+
+
+def same_image_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of every pair of boxes that share an image, given each table's image column."""
+    order = np.argsort(second, kind="stable")
+    starts, ends = (np.searchsorted(second[order], first, side) for side in ("left", "right"))  # type: ignore
+    rows = np.repeat(np.arange(len(first)), ends - starts)
+    return rows, order[np.arange(len(rows)) + (ends - np.cumsum(ends - starts))[rows]]

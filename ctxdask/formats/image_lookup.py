@@ -17,6 +17,7 @@ from ctxdask.fs import MAX_WHOLE_FILE_BYTES, Location
 
 _SEVERAL = -2
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
+_UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(-|__)(?=[^/]+$)")  # Label Studio's
 
 
 class ImageLookup:
@@ -53,10 +54,9 @@ class ImageLookup:
             return position
         if (position := self._named(stem(spelling))) >= 0 and self._images.paths[position] == spelling:
             return position
-        position = self._find_loosely(_plain(spelling))
-        return (
-            self._find_loosely(_plain(unquote(spelling))) if position == -1 and "%" in spelling else position
-        )
+        plain = _plain(spelling)
+        forms = dict.fromkeys([plain, _plain(unquote(plain)), _UPLOAD_PREFIX.sub("", plain)])
+        return next((at for path in forms if (at := self._find_loosely(path)) != -1), -1)
 
     def _named(self, name: str) -> int:
         position = bisect_left(self._images.names, name)
@@ -115,6 +115,10 @@ class _Index:
 
 
 def _plain(path: str) -> str:
+    if "?d=" in path:  # Label Studio's /data/local-files/?d=a.jpg
+        path = unquote(path.partition("?d=")[2])
+    elif "://" in path:
+        path = path.partition("?")[0]
     return normalize_name(path.strip()).replace("\\", "/").removeprefix("./").lower()
 
 

@@ -182,7 +182,12 @@ def _decode_with_opencv(data: bytes, header: _Header) -> np.ndarray:
     if pixels is None and header.format == "JPEG":
         # Some cameras omit the end marker. No pixel is missing if what stands in its place changes none.
         pixels, other = (decode(data + filler * 64 + _JPEG_END) for filler in (b"\x00", b"\xa5"))
-        if pixels is None or not np.array_equal(pixels, other) or (pixels[-1, -8:] == 128).all():
+        if (
+            pixels is None
+            or other is None
+            or not np.array_equal(pixels, other)
+            or (pixels[-1, -8:] == 128).all()
+        ):
             pixels = None  # libjpeg fills what it never reached with grey
     if pixels is None:
         raise ImageError("the image is truncated or damaged")

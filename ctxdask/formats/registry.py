@@ -1,92 +1,181 @@
-"""Telling the formats apart by what a file or folder is."""
+"""Every format, declared once, and reading and writing by way of them."""
+
+import glob
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
 
 from ctxdask.core.errors import InputError
-from ctxdask.core.messages import format_names
-from ctxdask.formats.annotations import Annotations
-from ctxdask.formats.box_scale import LARGEST_SHARE
-from ctxdask.formats.coco import read_coco
-from ctxdask.formats.csv import read_csv
-from ctxdask.formats.names import YAML, read_names
-from ctxdask.formats.voc import RESULT_FILE, read_annotations, read_results
-from ctxdask.formats.yolo import holds_boxes, read_yolo, sibling_folder
+from ctxdask.formats import coco, csv, megadetector, parquet, voc, yolo
+from ctxdask.formats.annotations import Annotations, Files, encode
+from ctxdask.formats.compact import StringArray, join_stream
+from ctxdask.formats.compressed import CODECS
+from ctxdask.formats.export import Export, write_table
+from ctxdask.formats.json_file import is_json
+from ctxdask.formats.names import YAML, keypoint_values, read_names
+from ctxdask.formats.unsupported import refuse_known_format
 from ctxdask.fs import Location
 
 
-def read_truth(location: str, images: Location | None) -> Annotations:
-    """Labelled boxes in any format. `images` picks the split of a YOLO data set."""
-    place = Location(location)
-    if place.is_folder():
-        return _read_truth_folder(place, images)
-    if place.name.lower().endswith(".xml"):
-        return read_annotations(place.parent, [place.name])
-    if place.name.lower().endswith(YAML):
-        names = read_names(place)
-        if images is None:
-            raise InputError(
-                f"{place}: gives only label names; give the images' folder, which picks the split"
-            )
-        source = _read_truth_folder(sibling_folder(images, "images", "labels") or images, images)
-        source.names = names
-        return source
-    return read_coco(place, scored=False) if _is_json(place) else read_csv(place, scored=False)
+@dataclass(frozen=True)
+class Format:
+    """A way to write boxes in files."""
+
+    name: str
+    detect: Callable[[Files], bool]
+    read: Callable[[Files], Annotations]
+    write: Callable[[Export], None] | None = None
+    suffixes: tuple[str, ...] = ()  # of its files that each hold many images, in a folder of such files
+    relative: bool = False  # its boxes are always shares of the image's sides
+    label_ids: str | None = None  # the key in `Split.source_ids` of its labels' ids, if it has any
+    covers_folder: bool = False  # an image without a file holds no object, and class ids count from 0
 
 
-def read_detections(location: str) -> Annotations:
-    """Scored boxes in any format."""
-    place = Location(location)
-    if place.is_folder():
-        return _read_detections_folder(place)
-    if _is_json(place):
-        return read_coco(place, scored=True)
-    if place.name.lower().endswith(".txt") and (RESULT_FILE.fullmatch(place.name) or _has_pixel_rows(place)):
-        return read_results(place.parent, [place.name])
-    return read_csv(place, scored=True)
+FORMATS = (  # the first that detects a file reads it
+    Format("parquet", parquet.is_parquet, parquet.read_parquet, parquet.write_parquet, (".parquet",)),
+    Format("megadetector", megadetector.is_megadetector, megadetector.read_megadetector, relative=True),
+    Format("coco", is_json, coco.read_coco, coco.write_coco, (".json",), label_ids="categories"),
+    Format("voc", voc.is_voc, voc.read_voc, voc.write_voc),
+    Format(
+        "yolo", yolo.is_yolo, yolo.read_yolo, yolo.write_yolo, relative=True, label_ids="classes",
+        covers_folder=True,
+    ),
+    Format("csv", csv.is_csv, csv.read_csv, csv.write_csv, (".csv", ".tsv")),
+)  # fmt: skip
+WRITERS = {"table": write_table} | {format.name: format.write for format in FORMATS if format.write}
+WHOLE_FILE_SUFFIXES = tuple(
+    suffix + codec
+    for suffix in (*(suffix for format in FORMATS for suffix in format.suffixes), ".jsonl")
+    for codec in ("", *CODECS)
+)
 
 
-def _read_truth_folder(folder: Location, images: Location | None) -> Annotations:
-    mirror = images and sibling_folder(images, "images", "labels")
-    inner = [folder / "Annotations", folder / "labels"]
-    if mirror and f"{mirror.path}/".startswith(folder.path.rstrip("/") + "/"):
-        inner.insert(1, mirror)
-    for place in (*filter(Location.is_folder, inner), folder):
-        paths = sorted(path for path, *_ in place.walk((".xml", ".txt")))
-        if annotations := [path for path in paths if path.lower().endswith(".xml")]:
-            return read_annotations(place, annotations)
-        if labels := list(filter(holds_boxes, paths)):
-            return read_yolo(place, labels, scored=False)
-    raise InputError(f"{folder}: holds no VOC .xml or YOLO .txt file; for COCO or CSV, give the file itself")
+def write_boxes(
+    format: str, batches: Iterable[pd.DataFrame], out: TextIO, *, to: str | None = None,
+    source_ids: Mapping[str, Any] | None = None, labels: Sequence[str],
+) -> list[str]:  # fmt: skip
+    """Write frames like `Export`'s to the file or folder `to`, or else to `out`. Return notes."""
+    if format not in WRITERS:
+        raise InputError(f"unknown format {format!r}; choose from {', '.join(WRITERS)}")
+    export = Export(batches, labels, source_ids or {}, out, Location(to) if to else None)
+    WRITERS[format](export)
+    return export.notes
 
 
-def _read_detections_folder(folder: Location) -> Annotations:
-    found = sorted(path for path, *_ in folder.walk((".txt", ".xml", ".json", ".csv")))
-    paths = [path for path in found if path.lower().endswith(".txt") and holds_boxes(path)]
-    if not paths and (others := list(filter(holds_boxes, found))):
+def read_truth(path: str, images: Location | None, keypoints: int = 0) -> list[Annotations]:
+    """Labelled boxes from a file, a folder or a glob. `images` picks the split of a YOLO data set."""
+    location = Location(path)
+    if not location.name.lower().endswith(YAML):
+        return _read_any(Files(location, False, keypoint_values=keypoints), images)
+    names = read_names(location)
+    if images is None:
         raise InputError(
-            f"{folder}: holds no YOLO or VOC .txt results, but {format_names(others)}; give the file itself"
+            f"{location}: gives only label names; give the images' folder, which picks the split"
         )
-    results = [path for path in paths if RESULT_FILE.fullmatch(path.rpartition("/")[2])]
-    for path in results or paths:
-        if (pixels := _has_pixel_rows(folder / path)) is not None:
-            if pixels:
-                return read_results(folder, results or paths)
-            break
-    return read_yolo(folder, paths, scored=True)
+    folder = yolo.sibling_folder(images, "images", "labels") or images
+    sources = _read_any(Files(folder, False, keypoint_values=keypoint_values(location)), images)
+    for source in sources:
+        source.names = source.names if source.named else names
+    return sources
 
 
-def _head(file: Location) -> str:
-    with file.open_text() as text:
-        return text.read(4096).lstrip()
+def read_detections(path: str, keypoints: int = 0) -> list[Annotations]:
+    """Scored boxes from a file, a folder or a glob."""
+    return _read_any(Files(Location(path), True, keypoint_values=keypoints), None)
 
 
-def _is_json(file: Location) -> bool:
-    return file.name.lower().endswith(".json") or _head(file).startswith(("{", "["))
+def _read_any(given: Files, images: Location | None) -> list[Annotations]:
+    location = given.location
+    if location.is_folder():
+        listings = (_listing(folder) for folder in _label_folders(given, images))
+    elif glob.has_magic(location.path) and not location.is_file():
+        listings = (_matches(each) for each in [location])
+    else:
+        return [_read(given)]
+    for folder, paths in listings:
+        if groups := _grouped(replace(given, location=folder), paths):
+            return _joined([_read(files) for files in groups], location)
+    if given.scored:  # a detector that found nothing writes no file
+        return [_read(replace(given, paths=[]))]
+    raise InputError(f"{location}: holds no VOC, YOLO, COCO, CSV or Parquet file")
 
 
-def _has_pixel_rows(file: Location) -> bool | None:
-    """Whether rows are the devkit's `image score xmin ymin xmax ymax` and not YOLO's; None without rows."""
-    rows = [line.split() for line in _head(file).splitlines()[:20] if not line.startswith("#")]
-    try:
-        values = [float(field.replace(",", ".")) for row in rows if len(row) > 5 for field in row[-4:-1]]
-    except ValueError:
-        return False
-    return max(values, default=0) > LARGEST_SHARE if rows else None
+def _read(files: Files) -> Annotations:
+    refuse_known_format(files)
+    format = next(format for format in FORMATS if format.detect(files))
+    source = format.read(files)
+    source.format, source.relative = format, source.relative or format.relative
+    return source
+
+
+def _label_folders(given: Files, images: Location | None) -> Iterator[Location]:
+    """Where a data set's folder may keep the labels of `images`, best first."""
+    root = given.location
+    if not given.scored:
+        own = [images and yolo.sibling_folder(images, "images", "labels"), images]
+        inside = [f for f in own if f and f"{f.path}/".startswith(root.path.rstrip("/") + "/")]
+        yield from filter(Location.is_folder, [root / "Annotations", *inside, root / "labels"])
+    yield root
+
+
+def _listing(folder: Location) -> tuple[Location, list[str]]:
+    return folder, sorted(file.path for file in folder.walk((".xml", ".txt", *WHOLE_FILE_SUFFIXES)))
+
+
+def _matches(pattern: Location) -> tuple[Location, list[str]]:
+    found = pattern.fs.glob(pattern.path, detail=True)
+    files = (path for path, details in found.items() if details["type"] != "directory")
+    paths = sorted(path for path in files if not posixpath.basename(path).startswith("."))
+    if not paths:
+        raise InputError(f"{pattern}: no file matches")
+    root = posixpath.commonpath([posixpath.dirname(path) for path in paths])
+    return pattern.at(root), [path.removeprefix(root).lstrip("/") for path in paths]
+
+
+def _grouped(folder: Files, paths: Sequence[str]) -> list[Files]:
+    """The files of one image or label each, together; failing those, each file that holds many images."""
+
+    def ending(*suffixes: str) -> list[str]:
+        return [path for path in paths if path.lower().endswith(suffixes)]
+
+    xml, text = ending(".xml"), yolo.label_files(folder.location, ending(".txt"))
+    whole = [path for path in paths if not path.lower().endswith((".xml", ".txt"))]
+    if own := text if folder.scored else (xml or text):
+        return [replace(folder, paths=own)]
+    if xml and not whole:
+        raise InputError(f"{folder.location}: its XML files are truth; detections need scores")
+    return [replace(folder, location=folder.location / path) for path in whole]
+
+
+def _joined(sources: list[Annotations], location: Location) -> list[Annotations]:
+    """Neighbouring tables of one kind as one, since a folder may hold thousands of parts."""
+
+    def kind(source: Annotations) -> Any:
+        plain = source.named and not source.image_ids
+        return (source.format, source.layout, source.relative, source.verdicts) if plain else id(source)
+
+    groups = [list(group) for _, group in groupby(sources, kind)]
+    return [group[0] if len(group) == 1 else _concatenated(group, location) for group in groups]
+
+
+def _concatenated(parts: list[Annotations], location: Location) -> Annotations:
+    images: dict[str, int] = {}
+    labels: dict[str, int] = {}
+    rows = [encode(part.images, images) for part in parts]
+    sizes = np.zeros((len(images), 2), np.float32)
+    for part, own in zip(parts, rows, strict=True):
+        part.boxes.image[:] = own[part.boxes.image]
+        part.boxes.label[:] = encode(part.labels, labels)[part.boxes.label]
+        if part.sizes is not None:
+            sizes[own] = part.sizes
+    joined = parts[0]
+    joined.notes = [note for part in parts for note in part.notes]
+    joined.boxes = join_stream(vars(part).pop("boxes") for part in parts)  # each is freed once it is copied
+    joined.location, joined.images, joined.labels = location, StringArray(images), list(labels)
+    joined.sizes = sizes if sizes.any() else None
+    return joined

@@ -1,6 +1,6 @@
 """Which images a split holds, and which of them each source speaks of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -8,15 +8,15 @@ import numpy as np
 
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import format_names, pluralize
-from ctxdask.formats.annotations import Annotations
-from ctxdask.formats.coco import id_text
+from ctxdask.formats.annotations import Annotations, Placed
 from ctxdask.formats.compact import bincount32
+from ctxdask.formats.conventions import Conventions
 from ctxdask.formats.image_lookup import ImageLookup, read_list
 from ctxdask.formats.images import ImageList, list_images
+from ctxdask.formats.json_file import id_text
+from ctxdask.formats.unsupported import PER_IMAGE_PIXELS
 from ctxdask.formats.yolo import sibling_folder
 from ctxdask.fs import Location
-
-Placed = tuple[Annotations, np.ndarray]  # with the position of each of its images, or -1
 
 
 class Selection(NamedTuple):
@@ -28,16 +28,17 @@ class Selection(NamedTuple):
     partial: np.ndarray
     truth: list[Placed]
     detections: list[Placed]
+    other_placings: list[Iterator[tuple[np.ndarray, str]]]  # of each detection file's images, each described
 
 
 def select(
     folder: Location | None, truth: Sequence[Annotations], detections: Sequence[Annotations],
-    subset: Location | None, notes: list[str],
+    subset: Location | None, earlier: Conventions, settled: Conventions, notes: list[str],
 ) -> Selection:  # fmt: skip
     """The listed images, else those that the truth covers, else all. Strays are noted or refused."""
     listed = read_list(subset) if subset else []
-    if not folder and len(truth) == 1 and truth[0].format == "yolo":
-        folder = sibling_folder(truth[0].place, "labels", "images")
+    if not folder and len(truth) == 1 and truth[0].format.covers_folder:
+        folder = sibling_folder(truth[0].location, "labels", "images")
     images = list_images(folder) if folder else _images_named(truth, detections, listed)
     if not images:
         raise InputError(
@@ -46,20 +47,20 @@ def select(
             else "no image is named"
         )
     lookup = ImageLookup(images, folder)
-    true = [(source, lookup.find_all(source.images, source.place)) for source in truth]
+    true = [(source, lookup.find_all(source.images, source.location)) for source in truth]
     covered, whole = np.zeros((2, len(images)), bool)
     for source, positions in true:
-        rows = slice(None) if source.format == "yolo" else positions[positions >= 0]
+        rows = slice(None) if source.format.covers_folder else positions[positions >= 0]
         covered[rows] = True
         whole[rows] |= not source.verdicts
         lacking = [source.images[n] for n in np.flatnonzero(positions < 0).tolist()]
         if lacking and len(lacking) == len(positions):
             raise InputError(
-                f"{source.place}: none of its images is in {folder}: {_contrast(lacking, images)}"
+                f"{source.location}: none of its images is in {folder}: {_contrast(lacking, images)}"
             )
         if lacking and not subset:
             notes.append(
-                f"{source.place}: left out {pluralize(len(lacking), 'image')} not in {folder}: "
+                f"{source.location}: left out {pluralize(len(lacking), 'image')} not in {folder}: "
                 f"{format_names(lacking)}"
             )
     chosen = covered if truth else np.ones(len(images), bool)
@@ -71,18 +72,22 @@ def select(
             )
         chosen = np.bincount(positions, minlength=len(images)) > 0
     if truth and not covered[chosen].any():
-        raise InputError(f"{truth[0].place}: covers no image" + (f" that {subset} lists" if subset else ""))
+        raise InputError(
+            f"{truth[0].location}: covers no image" + (f" that {subset} lists" if subset else "")
+        )
     if truth and (unlabelled := [images.names[n] for n in np.flatnonzero(chosen & ~covered)]):
         notes.append(
             f"the truth says nothing of {pluralize(len(unlabelled), 'listed image')}: "
             f"{format_names(unlabelled)}"
         )
-    scored = [(source, _place_detections(source, lookup, true, covered)) for source in detections]
+    ids = {id_text(i): at for s, found in true[::-1] for i, at in zip(s.image_ids, found, strict=False)}
+    scored = [(s, _place_detections(s, lookup, ids, covered, earlier, settled)) for s in detections]
     renumber = np.append(np.where(chosen, np.cumsum(chosen) - 1, -1), -1).astype(np.int32)
     true, scored = ([(source, renumber[positions]) for source, positions in side] for side in (true, scored))
     images = images if chosen.all() else images.take(np.flatnonzero(chosen))
     _report_strays(scored, images, notes)
-    return Selection(folder, images, covered[chosen], (covered & ~whole)[chosen], true, scored)
+    others = [_other_placings(source, lookup, ids, renumber) for source in detections]
+    return Selection(folder, images, covered[chosen], (covered & ~whole)[chosen], true, scored, others)
 
 
 def _images_named(
@@ -90,7 +95,7 @@ def _images_named(
 ) -> ImageList:
     """Without a folder, the images are those of the truth and the list."""
     groups = [*(source.images for source in truth), listed]
-    if all(source.format == "yolo" for source in truth):  # an image without objects has no label file
+    if all(source.format.covers_folder for source in truth):  # an image without objects has no label file
         groups += [source.images for source in detections]
     paths: list[str] = []
     for group in groups:
@@ -100,21 +105,58 @@ def _images_named(
 
 
 def _place_detections(
-    source: Annotations, lookup: ImageLookup, truth: Sequence[Placed], covered: np.ndarray
-) -> np.ndarray:
+    source: Annotations, lookup: ImageLookup, ids: Mapping[str, int], covered: np.ndarray,
+    earlier: Conventions, settled: Conventions,
+) -> np.ndarray:  # fmt: skip
     """COCO results go by the ids of COCO truth, unless they are plainly file names, as Ultralytics' are."""
-    ids = {
-        id_text(i): at for other, found in truth[::-1] for i, at in zip(other.image_ids, found, strict=False)
-    }
-    bare = list(compress(source.images, source.only_ids))
+    if _has_a_file_per_image(source, lookup):
+        raise InputError(f"{source.location}: {PER_IMAGE_PIXELS}")
+    if not (bare := list(compress(source.images, source.only_ids))):
+        return lookup.find_all(source.images, source.location)
+    if not ids and earlier.image_id == "id":
+        raise InputError(
+            f"{source.location}: names its images only by `image_id`, which in [train] was the COCO truth's "
+            "id. Give a COCO file that lists these images as `truth`, or add `file_name` to each result"
+        )
+    by_id = [ids.get(spelling, -1) for spelling in bare]
     known = [spelling in ids for spelling in bare]
-    named = ((at := lookup.find(spelling)) >= 0 and covered[at] for spelling in bare)
-    if not any(known) or (not all(known) and all(named)):
-        return lookup.find_all(source.images, source.place)
-    by_id, positions = np.array(source.only_ids), np.empty(len(source.images), np.int32)
-    positions[by_id] = [ids.get(spelling, -1) for spelling in bare]
-    positions[~by_id] = lookup.find_all(list(compress(source.images, ~by_id)), source.place)
+    by_stem = list(map(lookup.find, bare)) if ids else []
+    all_stems = all(at >= 0 and covered[at] for at in by_stem)
+    use_stems = not any(known) or (all_stems and (not all(known) or earlier.image_id == "stem"))
+    if ids and by_id != by_stem:
+        settled.image_id = "stem" if use_stems else "id"
+    if use_stems:
+        return lookup.find_all(source.images, source.location)
+    only_id, positions = np.array(source.only_ids), np.empty(len(source.images), np.int32)
+    positions[only_id] = by_id
+    positions[~only_id] = lookup.find_all(list(compress(source.images, ~only_id)), source.location)
     return positions
+
+
+def _has_a_file_per_image(source: Annotations, lookup: ImageLookup) -> bool:
+    """Such files look like the VOC devkit's, which are named for labels, with image and label swapped."""
+    labels = source.labels[:20]
+    if not source.named or not labels or not source.location.is_folder():
+        return False
+    return (
+        2 * sum(lookup.find(label) >= 0 for label in labels) > len(labels)
+        and (source.location / f"{labels[0]}.txt").is_file()
+    )
+
+
+def _other_placings(
+    source: Annotations, lookup: ImageLookup, ids: Mapping[str, int], renumber: np.ndarray
+) -> Iterator[tuple[np.ndarray, str]]:
+    """What else the `image_id` of COCO results could be."""
+    if not ids or not source.only_ids or not all(source.only_ids):
+        return
+    remedy = "Write the truth's ids, or add `file_name` to each result"
+    stems = np.array([max(lookup.find(spelling), -1) for spelling in source.images])
+    yield renumber[stems], f"its `image_id` is the file's stem, not the truth's id. {remedy}"
+    if all(spelling.isdecimal() for spelling in source.images):
+        for step in (1, -1):
+            moved = [ids.get(str(int(spelling) + step), -1) for spelling in source.images]
+            yield renumber[moved], f"its `image_id` is off by one, and {step:+d} is added. {remedy}"
 
 
 def _report_strays(detections: Sequence[Placed], images: ImageList, notes: list[str]) -> None:
@@ -124,10 +166,10 @@ def _report_strays(detections: Sequence[Placed], images: ImageList, notes: list[
         if strays := [source.images[n] for n in np.flatnonzero(counts).tolist()]:
             if not any_match:
                 raise InputError(
-                    f"{source.place}: no detection is on a chosen image: {_contrast(strays, images)}"
+                    f"{source.location}: no detection is on a chosen image: {_contrast(strays, images)}"
                 )
             notes.append(
-                f"{source.place}: left out {pluralize(counts.sum(), 'detection')} on "
+                f"{source.location}: left out {pluralize(counts.sum(), 'detection')} on "
                 f"{pluralize(len(strays), 'other image')}: {format_names(strays)}"
             )
 

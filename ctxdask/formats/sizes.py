@@ -1,4 +1,4 @@
-"""Image sizes: checking those that annotations state, and scaling YOLO's boxes to pixels."""
+"""Image sizes: checking those that files state, and scaling shares of the sides to pixels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,91 +8,140 @@ import numpy as np
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import ImageError, InputError
 from ctxdask.core.messages import format_names, pluralize
-from ctxdask.formats.agreement import boxes_on, spread_sample
-from ctxdask.formats.annotations import Annotations
-from ctxdask.formats.box_scale import check_box_scale
-from ctxdask.formats.compact import bincount32
+from ctxdask.formats.annotations import Annotations, Placed
+from ctxdask.formats.compact import bincount32, same_image_pairs, spread_sample
 from ctxdask.formats.images import ImageList, image_size
-from ctxdask.fs import Location
+from ctxdask.fs import Location, UnreadableError
 
 NOMINAL_SIDE = 1000
 
-_SAMPLED_HEADERS = 100
+_SAMPLED_IMAGES = 100
+_MOST_PAIRS = 10**6
 
 
-def to_pixels(
-    placed: Sequence[tuple[Annotations, np.ndarray]],
-    images: ImageList,
-    folder: Location | None,
-    notes: list[str],
-) -> None:
-    """Check and scale sources in place. Each comes with its images' positions in `images`, or -1."""
-    if all(source.format != "yolo" and source.sizes is None for source, _ in placed):
-        return
-    stated, scaled = np.zeros((len(images), 2)), np.zeros(len(images), bool)
-    for source, positions in placed:
-        if source.format == "yolo":
-            scaled[positions[_with_boxes(source, positions)]] = True
-        elif source.sizes is not None:
-            rows = (positions >= 0) & (source.sizes > 0).all(axis=1)
-            stated[positions[rows]] = source.sizes[rows]
-    real = np.zeros_like(stated)
-    if folder:
-        needed = np.flatnonzero(scaled | stated.all(axis=1))
-        real[needed] = np.reshape(list(folder.map(_read_size, [images.paths[n] for n in needed])), (-1, 2))
-        for source, positions in placed:
-            _check(source, positions, real, images)
-    sizes = np.where(real > 0, real, stated)
-    if unknown := [images.names[n] for n in np.flatnonzero(scaled & ~sizes.all(axis=1))]:
-        if not folder and any(source.format != "yolo" for source, _ in placed):
-            raise InputError(
-                f"YOLO boxes need the sizes of {format_names(unknown)}; give the images' folder (--images)"
+class ImageSizes:
+    """Each image's width and height: from its header, which is read when first needed, or else as stated."""
+
+    def __init__(self, images: ImageList, folder: Location | None, placed: Sequence[Placed]) -> None:
+        self.images, self.folder = images, folder
+        self.known = np.zeros((len(images), 2), np.float32)  # 0 where none is
+        self.nominal = False  # some boxes are in thousandths of the sides, for want of a size
+        self._unread = np.full(len(images), folder is not None)
+        for source, positions in placed[::-1]:
+            if source.sizes is not None:
+                rows = (positions >= 0) & (source.sizes > 0).all(axis=1)
+                self.known[positions[rows]] = source.sizes[rows]
+
+    def of(self, positions: np.ndarray) -> np.ndarray:
+        """(n, 2) sizes of these images; 0 where none is known."""
+        if self.folder and len(unread := np.unique(positions[self._unread[positions]])):
+            paths = [self.images.paths[n] for n in unread]
+            real: np.ndarray = np.fromiter(
+                self.folder.map(_read_size, paths), np.dtype((np.float32, 2)), len(paths)
             )
-        notes.append(
-            f"the size of {pluralize(len(unknown), 'image')} is unknown, so YOLO boxes and their heights "
-            "are in "
-            f"thousandths of the sides there: {format_names(unknown)}"
-        )
-    sizes[sizes == 0] = NOMINAL_SIDE
-    for source, positions in placed:
-        if source.format == "yolo":
-            scale = np.tile(sizes, 2)[positions[source.boxes.image]]
-            source.boxes = replace(source.boxes, box=(source.boxes.box * scale).round(6) + 0.0)
-
-
-def check_sampled_scale(
-    boxes: Boxes, images: ImageList, folder: Location, where: object, *, smaller: bool
-) -> None:
-    """`check_box_scale` on a sample of the images that have boxes. The table is sorted by image."""
-    sample = spread_sample(np.flatnonzero(bincount32(boxes.image, len(images))), _SAMPLED_HEADERS)
-    sizes = np.reshape(list(folder.map(_read_size, [images.paths[n] for n in sample])), (-1, 2))
-    rows = Boxes.join(boxes_on(boxes, sample), number_images=True)
-    check_box_scale(rows.box, sizes[rows.image], where, rows.image, smaller=smaller)
-
-
-def _with_boxes(source: Annotations, positions: np.ndarray) -> np.ndarray:
-    return (bincount32(source.boxes.image, len(positions)) > 0) & (positions >= 0)
+            self.known[unread] = np.where(real > 0, real, self.known[unread])
+            self._unread[unread] = False
+        return self.known[positions].astype(float)
 
 
 def _read_size(file: Location) -> tuple[int, int]:
     try:
         with file.fs.open(file.path, "rb", cache_type="none") as opened:
             return image_size(opened)
-    except (ImageError, PermissionError, FileNotFoundError):  # the job records these when it comes to them
+    except (ImageError, PermissionError, FileNotFoundError, UnreadableError):  # the job records these
         return 0, 0
 
 
-def _check(source: Annotations, positions: np.ndarray, real: np.ndarray, images: ImageList) -> None:
-    if source.sizes is None:
+def with_boxes(source: Annotations, positions: np.ndarray) -> np.ndarray:
+    """Which of a source's images are chosen and have a box."""
+    return (bincount32(source.boxes.image, len(positions)) > 0) & (positions >= 0)
+
+
+def boxes_on(source: Annotations, positions: np.ndarray, wanted: np.ndarray) -> Boxes:
+    """A source's boxes on the `wanted` images, with their images numbered as in `positions`."""
+    boxes = source.boxes[np.isin(positions, wanted)[source.boxes.image]]
+    return replace(boxes, image=positions[boxes.image])
+
+
+def sampled_boxes(source: Annotations, positions: np.ndarray) -> Boxes:
+    """The boxes of a few images, so that few headers are read."""
+    images = np.unique(positions[with_boxes(source, positions)])
+    return boxes_on(source, positions, spread_sample(images, _SAMPLED_IMAGES))
+
+
+def to_pixels(placed: Sequence[Placed], sizes: ImageSizes, notes: list[str]) -> None:
+    """Check the sizes that sources state, and scale the boxes of relative ones in place."""
+    absolute = [(source, positions) for source, positions in placed if not source.relative and source.boxes]
+    for source, positions in absolute:
+        _check_stated(source, positions, sizes)
+    for source, positions in placed:
+        if not source.relative:
+            continue
+        scaled = np.unique(positions[with_boxes(source, positions)])
+        unknown = scaled[~sizes.of(scaled).all(axis=1)]
+        if len(unknown):
+            names = format_names([sizes.images.names[n] for n in unknown])
+            if sizes.folder or not absolute:
+                sizes.known[unknown], sizes.nominal = NOMINAL_SIDE, True
+                notes.append(
+                    f"the size of {pluralize(len(unknown), 'image')} is unknown, so boxes and their heights "
+                    f"are in thousandths of the sides there: {names}"
+                )
+            elif len(unknown) == len(scaled) and (size := _implied_size((source, positions), absolute[0])):
+                sizes.known[unknown] = size
+                notes.append(f"the images are taken to be {size[0]}x{size[1]}, at which the boxes coincide")
+            else:
+                raise InputError(
+                    f"{source.location}: its boxes are normalised, in shares of the image's sides, and need "
+                    f"the sizes of {names}; give the images' folder (--images)"
+                )
+        box = source.boxes.box
+        for axis in range(4):
+            box[:, axis] *= sizes.known[:, axis % 2][positions][source.boxes.image]
+        box.round(6, out=box)
+        box += 0.0
+
+
+def _implied_size(relative: Placed, absolute: Placed) -> tuple[int, int] | None:
+    """The one size at which every image has the same box in both, as when truth began as these detections."""
+    shared = np.intersect1d(
+        *(positions[with_boxes(source, positions)] for source, positions in (relative, absolute))
+    )
+    shares, pixels = boxes_on(*relative, shared), boxes_on(*absolute, shared)
+    if len(shared) < 2 or np.bincount(shares.image) @ np.bincount(pixels.image) > _MOST_PAIRS:
+        return None
+    first, second = same_image_pairs(shares.image, pixels.image)
+    image, share, pixel = shares.image[first], shares.box[first], pixels.box[second]
+    candidates = (pixel[:, 2:] / share[:, 2:].clip(1e-6))[image == shared[0]].round()
+    for size in candidates[:_SAMPLED_IMAGES]:
+        coincide = (abs(share * np.tile(size, 2) - pixel) <= 0.5).all(axis=1)
+        if len(np.unique(image[coincide])) == len(shared):
+            return int(size[0]), int(size[1])
+    return None
+
+
+def _check_stated(source: Annotations, positions: np.ndarray, sizes: ImageSizes) -> None:
+    if source.sizes is None or not sizes.folder:
         return
-    stated, actual = source.sizes, real[positions]
-    known = _with_boxes(source, positions) & (stated > 0).all(axis=1) & actual.all(axis=1)
-    if len(wrong := np.flatnonzero(known & (stated != actual).any(axis=1))):
-        n = wrong[0]
-        file = source.place / f"{source.images[n]}.xml" if source.format == "voc" else source.place
+    rows = np.flatnonzero(with_boxes(source, positions) & (source.sizes > 0).all(axis=1))
+    stated, actual = source.sizes[rows], sizes.of(positions[rows])
+    if len(wrong := np.flatnonzero((stated != actual).any(axis=1))):
+        n, row = wrong[0], rows[wrong[0]]
+        own = source.location / f"{source.images[row]}.xml"
         more = f" (and so for {pluralize(len(wrong) - 1, 'more image')})" if len(wrong) > 1 else ""
         raise InputError(
-            f"{file}: states {stated[n, 0]:g}x{stated[n, 1]:g} for {images.paths[positions[n]]}, which is "
-            f"{actual[n, 0]:g}x{actual[n, 1]:g} upright{more}. Was it resized or rotated after labelling? "
-            "Correct the size and the boxes, or leave the image out"
+            f"{own if own.is_file() else source.location}: states {stated[n, 0]:g}x{stated[n, 1]:g} for "
+            f"{sizes.images.paths[positions[row]]}, which is {actual[n, 0]:g}x{actual[n, 1]:g} "
+            f"upright{more}. Was it resized or rotated after labelling? Correct the size and the boxes, or "
+            "leave the image out"
         )
+
+
+def wholly_outside(truth: Boxes, sizes: ImageSizes) -> np.ndarray:
+    """Which boxes have no pixel in their image. Only boxes beyond a small image's sides cost a header."""
+    images = np.flatnonzero(bincount32(truth.image, len(sizes.known)))
+    sample = sizes.of(spread_sample(images, _SAMPLED_IMAGES))
+    smallest = sample[sample.all(axis=1)].min(axis=0, initial=np.inf)
+    sizes.of(truth.image[(truth.box[:, :2] >= smallest).any(axis=1)])
+    sides = sizes.known[truth.image]
+    return ((truth.box[:, :2] >= sides) & (sides > 0)).any(axis=1) | (truth.box[:, 2:] <= 0).any(axis=1)

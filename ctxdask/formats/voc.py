@@ -4,15 +4,19 @@ import io
 import re
 from array import array
 from collections.abc import Sequence
-from urllib.parse import unquote
+from itertools import chain
+from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
 import numpy as np
+import pandas as pd
 from defusedxml import DefusedXmlException, ElementTree
 
-from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.boxes import CORNERS, Boxes, Flag
 from ctxdask.core.errors import InputError
-from ctxdask.formats.annotations import Annotations, encode, number, numbers, validate_boxes, yes_or_no
+from ctxdask.formats.annotations import Annotations, Files, encode, number, numbers, validate_boxes, yes_or_no
+from ctxdask.formats.box_scale import LARGEST_SHARE
+from ctxdask.formats.export import Export, Lines, escaped, rows_of, spaced
 from ctxdask.fs import Location
 
 MAX_XML_DEPTH = 32
@@ -20,6 +24,7 @@ MAX_XML_ELEMENTS = 300_000
 RESULT_FILE = re.compile(r"(?:comp\d+_(?:.*?_)??)?det_[^_]+_(.+)\.txt", re.IGNORECASE)
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_SAVE_AS_UTF_8 = "not UTF-8 text; save it with the encoding UTF-8, and let its first line declare no other"
 
 
 def from_voc(corners: np.ndarray) -> np.ndarray:
@@ -35,7 +40,34 @@ def to_voc(boxes: np.ndarray) -> np.ndarray:
     return np.hstack([written, boxes[:, 2:]])
 
 
-def read_annotations(folder: Location, paths: Sequence[str]) -> Annotations:
+def is_voc(files: Files) -> bool:
+    """Truth is XML. Detections are the devkit's rows of `image score xmin ymin xmax ymax`."""
+    if not files.scored:
+        return files.end_with(".xml")
+    if not files.end_with(".txt"):
+        return False
+    if any(RESULT_FILE.fullmatch(path.rpartition("/")[2]) for path in files.listing[1]):
+        return True
+    rows = [line.split() for line in files.head.splitlines()[:20] if not line.startswith("#")]
+    try:
+        return any(
+            max(number(text, "") for text in row[-4:-1]) > LARGEST_SHARE
+            for row in rows
+            if len(row) == 6 or (len(row) > 6 and not row[0].isdecimal())
+        )
+    except InputError:
+        return False
+
+
+def read_voc(files: Files) -> Annotations:
+    folder, paths = files.listing
+    if not files.scored:
+        return _read_annotations(folder, paths)
+    named = [path for path in paths if RESULT_FILE.fullmatch(path.rpartition("/")[2])]
+    return _read_results(folder, named or paths)
+
+
+def _read_annotations(folder: Location, paths: Sequence[str]) -> Annotations:
     """XML files below a folder. Each file's own name finds its image; `filename` is too often wrong."""
     labels: dict[str, int] = {}
     rows, sizes = array("d"), array("d")
@@ -52,7 +84,7 @@ def read_annotations(folder: Location, paths: Sequence[str]) -> Annotations:
         boxes, lambda n: f"{folder / paths[boxes.image[n]]}, object {table[n, 7]:.0f}", notes
     )
     images = [path[:-4].rpartition("Annotations/")[2] for path in paths]
-    return Annotations(folder, "voc", images, list(labels), boxes, notes, np.array(sizes).reshape(-1, 2))
+    return Annotations(folder, images, list(labels), boxes, notes, np.array(sizes).reshape(-1, 2))
 
 
 class _BoundedTree(TreeBuilder):
@@ -84,7 +116,11 @@ def _read_annotation(file: Location) -> tuple[list[float], list[tuple[str, Flag,
         raise
     except DefusedXmlException:
         raise InputError(f"{file}: declares XML entities, of which the limit is 0") from None
-    except (ParseError, ValueError, LookupError) as error:
+    except (ValueError, LookupError):  # it declares an encoding that the parser lacks
+        raise InputError(f"{file}: {_SAVE_AS_UTF_8}") from None
+    except ParseError as error:
+        if "\ufffd" in data.decode(errors="replace"):
+            raise InputError(f"{file}: {_SAVE_AS_UTF_8}") from None
         raise InputError(f"{file}: not valid XML: {error}") from None
     assert root is not None
     for element in root.iter():
@@ -105,7 +141,7 @@ def _read_object(element: Element, where: str) -> tuple[str, Flag, list[float]]:
     return name, Flag.IGNORED if difficult else Flag.COUNTED, corners
 
 
-def read_results(folder: Location, paths: Sequence[str]) -> Annotations:
+def _read_results(folder: Location, paths: Sequence[str]) -> Annotations:
     """A file per label, comp4_det_test_LABEL.txt or LABEL.txt, of `image score xmin ymin xmax ymax`."""
     images: dict[str, int] = {}
     labels: dict[str, int] = {}
@@ -118,7 +154,7 @@ def read_results(folder: Location, paths: Sequence[str]) -> Annotations:
         if label in labels:
             raise InputError(f"{folder}: several result files are for {label!r}; keep one run's files there")
         tables.append(_read_result_file(file, encode([label], labels)[0], images, notes))
-    return Annotations(folder, "voc", list(images), list(labels), Boxes.join(tables), notes)
+    return Annotations(folder, list(images), list(labels), Boxes.join(tables), notes)
 
 
 def _read_result_file(file: Location, label: int, images: dict[str, int], notes: list[str]) -> Boxes:
@@ -134,3 +170,21 @@ def _read_result_file(file: Location, label: int, images: dict[str, int], notes:
     table = np.array(rows).reshape(-1, 7)
     boxes = Boxes.of(from_voc(table[:, 3:]), label, table[:, 2], table[:, 1])
     return validate_boxes(boxes, lambda n: f"{file}, line {table[n, 0]:.0f}", notes)
+
+
+def write_voc(export: Export) -> None:
+    """The devkit's result file for each label, or their lines, led by the label if there are several."""
+    results = map(_result_lines, export.batches)
+    if not export.to:
+        export.write_lines(results, lead=len(export.labels) > 1)
+        return
+    names = {label: f"comp4_det_test_{quote(label, safe=' ')}.txt" for label in export.labels}
+    files = ({names[label]: rows for label, rows in batch.items()} for batch in results)
+    export.write_folder(chain([{name: [] for name in names.values()}], files))
+
+
+def _result_lines(frame: pd.DataFrame) -> Lines:
+    lines: Lines = {}
+    for image, label, score, box in rows_of(frame, to_voc(frame[CORNERS].to_numpy(float))):
+        lines.setdefault(label, []).append(f"{escaped(image)} {score!r} {spaced(box)}\n")
+    return lines

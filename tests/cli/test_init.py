@@ -82,14 +82,72 @@ LAYOUTS = {
         },
     ),
 }
+SPLITS = ("train", "valid", "test")
+ROW = "0 .5 .5 .2 .2"
+TABLE = "filename,width,height,class,xmin,ymin,xmax,ymax\n1.jpg,32,24,cat,1,1,9,9"
+for kind, (name, text) in {
+    "coco": ("_annotations.coco.json", coco(1)),
+    "voc": ("1.xml", XML),
+    "csv": ("_annotations.csv", TABLE),
+    "darknet": ("1.txt", ROW),
+}.items():
+    LAYOUTS[f"roboflow {kind}"] = (
+        {
+            **{f"{split}/{n}.jpg": None for split in SPLITS for n in range(70)},
+            **{f"{split}/{name}": text for split in SPLITS},
+            "README.roboflow.txt": "3 splits",
+        },
+        {"train.images": "train", "apply.images": "valid"},
+    )
+LAYOUTS |= {
+    "cvat yolo": (
+        {
+            **{f"obj_{split}_data/1.jpg": None for split in ("Train", "Validation")},
+            **{f"obj_{split}_data/1.txt": ROW for split in ("Train", "Validation")},
+            "Train.txt": "data/obj_Train_data/1.jpg",
+            "obj.names": "cat",
+        },
+        {"train.truth": ("obj_Train_data",), "apply.images": "obj_Validation_data"},
+    ),
+    "cvat coco": (
+        {"images/default/1.jpg": None, "annotations/instances_default.json": coco(1)},
+        {"train.images": "images/default", "apply": None},
+    ),
+    "labelimg, by camera": (
+        {
+            **{f"photos/camera {n}/{m}.jpg": None for n in range(2) for m in range(5)},
+            **{f"photos/camera {n}/1.xml": XML for n in range(2)},
+        },
+        {"train.images": "photos", "train.truth": ("photos",)},
+    ),
+    "an unlabelled split": (
+        {"train/1.jpg": None, "train/1.txt": ROW, "train/classes.txt": "cat", "test/2.jpg": None},
+        {"apply.images": "test", "apply.truth": ()},
+    ),
+}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text) if text else Image.new("RGB", (32, 24)).save(path)
+
+
+def test_init_drops_no_split_and_hides_no_error(tmp_path, monkeypatch, capsys):
+    write(tmp_path, LAYOUTS["roboflow darknet"][0] | {"valid/1.txt": "0 16 12 8 8"})
+    monkeypatch.chdir(tmp_path)
+    assert main(["init"]) == 1
+    assert "1.txt, line 1: expected shares" in capsys.readouterr().err
+    write(tmp_path, {"valid/1.txt": ROW, "found.csv": "image,label,score,x0,y0,x1,y1\n1,cat,high,1,1,9,9"})
+    assert main(["init"]) == 0
+    assert "found.csv, line 2: expected score" in capsys.readouterr().err
+    assert '# images = "test"' in (tmp_path / "job.toml").read_text()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_init_writes_a_job_that_checks_out(tmp_path, monkeypatch, layout):
     files, expected = LAYOUTS[layout]
-    for name, text in files.items():
-        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text) if text else Image.new("RGB", (32, 24)).save(path)
+    write(tmp_path, files)
     monkeypatch.chdir(tmp_path)
     assert main(["init"]) == 0
     job = ctxdask.Job.load("job.toml").model_dump()

@@ -8,7 +8,7 @@ import pytest
 from pycocotools.coco import COCO
 
 from ctxdask.core.errors import InputError
-from ctxdask.formats.export import FORMATS, write_boxes
+from ctxdask.formats.registry import write_boxes
 
 COLUMNS = ["image", "label", "score", "x0", "y0", "x1", "y1"]
 ROWS = [
@@ -36,7 +36,7 @@ def test_round_trip_with_awkward_names(files, format):
     for row in ROWS:
         files.image(f"images/{row[0]}.jpg")
     if format in ("voc", "yolo"):
-        export(format, ROWS, folder=str(files.root / "out"))
+        export(format, ROWS, to=str(files.root / "out"))
     else:
         files.write("out", export(format, ROWS))
     assert sorted(files.detections("out")) == sorted(ROWS)
@@ -80,20 +80,20 @@ def test_yolo_keeps_the_sources_classes(files):
     ids = files.load("t", names={0: "zebra", 2: "cat"}).source_ids
     rows = [("b", "cat", 0.5, 10, 5, 30, 45)]
     assert export("yolo", rows, source_ids=ids) == "b 2 0.2 0.5 0.2 0.8 0.5\n"
-    export("yolo", rows, source_ids=ids, folder=str(files.root / "out"))
+    export("yolo", rows, source_ids=ids, to=str(files.root / "out"))
     assert (files.root / "out/classes.txt").read_text() == "zebra\n1\ncat\n"
 
 
 def test_files_stay_in_a_folder_of_their_own(files):
     rows = [("/../../x", "cat", 0.5, 1, 2, 3, 4)]
-    export("yolo", rows, folder=str(files.root / "out"))
+    export("yolo", rows, to=str(files.root / "out"))
     assert (files.root / "out/%2E./%2E./x.txt").exists()
     with pytest.raises(InputError, match="new or empty folder"):
-        export("voc", rows, folder=str(files.root / "images"))
+        export("voc", rows, to=str(files.root / "images"))
 
 
 def test_no_rows():
-    texts = [export(format, [], labels=["cat"]).split() for format in FORMATS]
+    texts = [export(format, [], labels=["cat"]).split() for format in ("table", "csv", "coco", "voc", "yolo")]
     assert texts == [COLUMNS, [",".join(COLUMNS)], ["[", "]"], [], []]
 
 
@@ -110,7 +110,27 @@ def test_coco_reads_back_when_only_some_images_have_ids(files):
 def test_an_image_without_a_size_does_not_block_a_yolo_export(tmp_path):
     frame = pd.DataFrame([ROWS[0], ("cut", *ROWS[0][1:])], columns=COLUMNS)
     frame = frame.assign(image_width=[100, 0], image_height=[50, 0])
-    (note,) = write_boxes("yolo", [frame], io.StringIO(), folder=str(tmp_path), labels=["=cmd"])
+    (note,) = write_boxes("yolo", [frame], io.StringIO(), to=str(tmp_path), labels=["=cmd"])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["000005.txt", "classes.txt"]
     assert note.startswith("left out 1 box on 1 image")
     assert note.endswith("'cut'")
+
+
+def test_parquet_reads_back_and_overwrites_nothing(files):
+    for row in ROWS:
+        files.image(f"images/{row[0]}.jpg")
+    path = str(files.root / "out.parquet")
+    export("parquet", ROWS, to=path)
+    assert sorted(files.detections("out.parquet")) == sorted(ROWS)
+    assert pd.read_parquet(path)["part"].tolist() == [0.25] * len(ROWS)
+    for format, to, message in (("csv", path, "exists already"), ("parquet", None, "--to")):
+        with pytest.raises(InputError, match=message):
+            export(format, ROWS, to=to)
+    export("parquet", [], to=str(files.root / "none.parquet"), labels=["cat"])
+    assert files.detections("none.parquet") == []
+
+
+def test_coco_names_files_with_their_extensions(tmp_path):
+    frame = pd.DataFrame(ROWS[:1], columns=COLUMNS).assign(image_path="000005.JPG")
+    write_boxes("coco", [frame], io.StringIO(), to=str(tmp_path / "out.json"), labels=["=cmd"])
+    assert json.loads((tmp_path / "out.json").read_text())[0]["file_name"] == "000005.JPG"

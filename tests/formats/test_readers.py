@@ -144,7 +144,7 @@ def test_coco_results_need_names_and_may_hold_stems(files):
         ("[dog]", [1], ["dog"]),
         ("[__background__, dog, cat]", [1], ["dog"]),
         ("{1: dog, 2: cat}", [1], ["dog"]),
-        ("[dog, cat, cow]", [1, 2], None),
+        ("[dog, cat, cow]", [1, 2], ["dog", "cat"]),
         ("[dog, cat, cow]", [1, 3, 90], None),  # as when Ultralytics writes COCO's own 91 ids
     ],
 )
@@ -168,7 +168,7 @@ def test_image_order_follows_coco_ids(files):
     ("content", "message"),
     [
         (coco(bbox=[1, 1, -5, 5]), r"annotation 1 \(image_id 7\): the box is reversed"),
-        (coco(bbox=[1, 1]), r"annotations\[0\].bbox"),
+        (coco(bbox=[1, 1]), "annotation 1 .*not 2 numbers"),
         ({**coco(), "categories": []}, "`categories` lacks"),
         (coco(image_id=99), "two of its `images`"),
         ([result(1)], "not truth"),
