@@ -19,8 +19,7 @@ from ctxdask.localize.model import Searcher
 from ctxdask.pipeline.extract.extractor import DescriptorSampler, Extractor
 from ctxdask.pipeline.plan import Plan
 from ctxdask.rescoring import training as rescore_training
-from ctxdask.rescoring.every_box import rescore_every_box
-from ctxdask.rescoring.model import Rescorer
+from ctxdask.rescoring.model import Rescorer, rescore_every_box
 from ctxdask.store.ragged import boxes_of_image
 
 BATCH = 32
@@ -54,9 +53,11 @@ def _train(workers: int, plans: list[list[Step]]) -> list[Fitted]:
     results: dict[tuple[int, str], Any] = {}
     with _pool(workers) as pool:
         while waiting or running:
-            for job, step in [(j, s) for j, s in waiting if all((j, need) in results for need in s.needs)]:
+            for job, step in [
+                (j, s) for j, s in waiting if all((j, need) in results for need in s.dependencies)
+            ]:
                 waiting.remove((job, step))
-                running[pool.submit(_step, step, *(results[job, need] for need in step.needs))] = (
+                running[pool.submit(_step, step, *(results[job, need] for need in step.dependencies))] = (
                     job,
                     step.key,
                 )

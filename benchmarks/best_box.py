@@ -25,14 +25,14 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import run_steps
 from ctxdask.core.jit import kernel
 from ctxdask.core.scene import Example, Scene, TrainingSet
+from ctxdask.core.simd import LANES, broadcast, load, reduce_max
 from ctxdask.features.index import Indexer, IndexSpec, fit_vocabulary, sample_descriptors
 from ctxdask.formats.images import decode_image
 from ctxdask.formats.split import load_split
 from ctxdask.localize.best_box import best_box
-from ctxdask.localize.collection import best_boxes, weight_map
-from ctxdask.localize.lanes import LANES, largest, load, spread
 from ctxdask.localize.model import Searcher
 from ctxdask.localize.settings import SearchSettings
+from ctxdask.localize.top_k import best_boxes, weight_map
 from ctxdask.localize.training import training_steps
 from ctxdask.metrics.settings import EvaluateSettings
 
@@ -72,7 +72,7 @@ def learned_maps(training, searched, settings):
     searcher = Searcher(run_steps(steps, TrainingSet(training, LABELS)))
     prepared = [searcher.scorer.prepare(example.scene) for example in searched]
     return [
-        [weight_map(searcher.scorer.terms(each, label).rounded(), float(theta)) for each in prepared]
+        [weight_map(searcher.scorer.score_maps(each, label).rounded(), float(theta)) for each in prepared]
         for label, theta in enumerate(searcher.fitted["theta"])
     ]
 
@@ -132,7 +132,7 @@ def sweep_every_box(box_weights, ring_weights, theta):
     reach = (theta * np.arange(max(h, w) + 1) + 0.5).astype(np.int64)
     band, ring = np.full(w + LANES + 1, -np.inf, np.float32), np.zeros(w + 2 * pad + 1, np.float32)
     starts = np.zeros(w + LANES + 1, np.float32)
-    best = spread(np.float32(-np.inf))
+    best = broadcast(np.float32(-np.inf))
     for y0 in range(h):
         for y1 in range(y0 + 1, h + 1):
             above, below = max(y0 - reach[y1 - y0], 0), min(y1 + reach[y1 - y0], h)
@@ -145,7 +145,7 @@ def sweep_every_box(box_weights, ring_weights, theta):
                 for x in range(0, w + 1 - width, LANES):
                     inside = load(band, x + width) - load(starts, x)
                     best = max(inside + (load(ring, x + right) - load(ring, x + left)), best)
-    return largest(best)
+    return reduce_max(best)
 
 
 def milliseconds(call):

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 import ctxdask
 from ctxdask.core.scene import Scene
 from ctxdask.execution.cluster import local_client
-from ctxdask.localize.collection import best_boxes, weight_map
+from ctxdask.localize.top_k import best_boxes, weight_map
 from ctxdask.pipeline.models import finished_models
 from ctxdask.pipeline.query import output_at
 from ctxdask.pipeline.search import load_searcher
@@ -68,10 +68,10 @@ def discarded_with_and_without_global(output: Output) -> str:
     ]
     shares = []
     for row, theta in enumerate(searcher.fitted["theta"].tolist()):
-        whole = [weight_map(searcher.scorer.terms(each, row).rounded(), theta) for each in prepared]
+        whole = [weight_map(searcher.scorer.score_maps(each, row).rounded(), theta) for each in prepared]
         for maps in (whole, [each._replace(offset=0.0) for each in whole]):
             floor = best_boxes(maps, 3, 5).found[-1][0]
-            shares.append(best_boxes(maps, 3, 5, floor).never_split / len(maps))
+            shares.append(best_boxes(maps, 3, 5, floor).n_pruned / len(maps))
     return f"{np.mean(shares[::2]):.0%}, {np.mean(shares[1::2]):.0%}"
 
 
@@ -109,8 +109,8 @@ def discarded_by_histogram(folder: Path) -> float:
     best_use = np.maximum(searcher.fitted["cell_weights"][0].max(axis=0), 0)
     for block in range(4):
         for scene in stored_scenes(output, block):
-            gains = searcher.description.weigh(scene, best_use[None]).sum()
-            bounds.append(gains + searcher.scorer.terms(searcher.scorer.prepare(scene), 0).offset)
+            gains = searcher.features.project(scene, best_use[None]).sum()
+            bounds.append(gains + searcher.scorer.score_maps(searcher.scorer.prepare(scene), 0).offset)
     return float(np.mean(np.array(bounds) < ctxdask.table(folder, "found").score.min()))
 
 

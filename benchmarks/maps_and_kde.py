@@ -16,8 +16,8 @@ from harness import seconds_each
 from statsmodels.nonparametric.kernel_density import KDEMultivariate
 from threadpoolctl import threadpool_limits
 
-from ctxdask.fusion.kde import silverman
-from ctxdask.fusion.paper import KernelFusion
+from ctxdask.fusion.perko import KernelFusion
+from ctxdask.learners.kde import silverman
 from ctxdask.maps.layers import compute_maps
 from ctxdask.rescoring.settings import RescoreSettings
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from ctxdask.core.jit import inlined, kernel
-from ctxdask.fusion.kde import silverman
+from ctxdask.learners.kde import silverman
 
 ROWS, COLUMNS = 129, 33  # the densities' grid, over offsets from -1 to 1 image heights and widths
 MAX_PAIRS = 512

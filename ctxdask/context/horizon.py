@@ -6,10 +6,10 @@ import numpy as np
 
 HORIZONS = np.linspace(-0.5, 1.5, 101)  # in image heights from the top
 _LEAST_SPREAD = 0.012
-_CHANCE = 0.5  # the density of a vote that says nothing
+_OUTLIER_DENSITY = 0.5  # the density of a vote that says nothing
 
 
-def _bell(distance: np.ndarray, spread: np.ndarray | float) -> np.ndarray:
+def _student_t_pdf(distance: np.ndarray, spread: np.ndarray | float) -> np.ndarray:
     """Student's density with three degrees of freedom: sitting people and slopes make long tails."""
     return 0.3676 / spread / (1 + (distance / spread) ** 2 / 3) ** 2
 
@@ -62,17 +62,25 @@ def fit_ground_plane(
 
 
 def horizon_posteriors(
-    prior: tuple[float, float], votes: np.ndarray, spreads: np.ndarray, belief: np.ndarray, heard: np.ndarray
+    prior: tuple[float, float],
+    votes: np.ndarray,
+    spreads: np.ndarray,
+    probability: np.ndarray,
+    vote_weights: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each of n boxes' distribution over `HORIZONS`, and the density of its own vote at each.
 
-    `prior` is a mean and a spread. The first m boxes vote, each being real with probability `belief`;
-    `heard` (n, m) says how much box i listens to voter j, and is 0 for itself.
+    `prior` is a mean and a spread. The first m boxes vote, each being real with probability `probability`;
+    `vote_weights` (n, m) says how much box i listens to voter j, and is 0 for itself.
     """
     single = np.float32
-    density = _bell(HORIZONS.astype(single) - votes[:, None].astype(single), spreads[:, None].astype(single))
-    real = belief[:, None].astype(single)
-    support = np.log(1 - real + real / _CHANCE * density[: len(belief)])
-    log_posterior = heard @ support + np.log(_bell(HORIZONS - prior[0], prior[1])).astype(single)
+    density = _student_t_pdf(
+        HORIZONS.astype(single) - votes[:, None].astype(single), spreads[:, None].astype(single)
+    )
+    real = probability[:, None].astype(single)
+    support = np.log(1 - real + real / _OUTLIER_DENSITY * density[: len(probability)])
+    log_posterior = vote_weights @ support + np.log(_student_t_pdf(HORIZONS - prior[0], prior[1])).astype(
+        single
+    )
     posterior = np.exp(np.maximum(log_posterior - log_posterior.max(axis=1, keepdims=True), -30))
     return posterior / posterior.sum(axis=1, keepdims=True), density

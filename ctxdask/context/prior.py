@@ -45,10 +45,6 @@ class ContextSVM:
         """The standardised output."""
         return vectors @ self.coef_ + self.intercept_
 
-    def predict_prior(self, vectors: np.ndarray) -> np.ndarray:
-        """The output, mapped to [0, 1]."""
-        return to_unit(self.decision_function(vectors))
-
 
 def scale_shares(scale: float) -> np.ndarray:
     """The share of each of `SCALES` in the prior between two. At 2.5 it is ``0.25 p(4) + 0.75 p(2)``."""

@@ -30,16 +30,35 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Step:
-    """A piece of training: ``run(training_set, *results of needs)``. Independent steps run in parallel."""
+    """One task of training: ``run(training_set, *results of dependencies)``."""
 
     key: str
     run: Callable[..., Any]
-    needs: tuple[str, ...] = ()
+    dependencies: tuple[str, ...] = ()
 
 
 def run_steps(steps: Sequence[Step], training: TrainingSet) -> Fitted:
     """Train in this process. Steps come after those that they need, and the last returns the model."""
     results: dict[str, Any] = {}
     for step in steps:
-        results[step.key] = step.run(training, *(results[key] for key in step.needs))
+        results[step.key] = step.run(training, *(results[key] for key in step.dependencies))
     return results[steps[-1].key]
+
+
+def arrays(parameters: Mapping[str, Parameter]) -> dict[str, np.ndarray]:
+    """The values alone."""
+    return {name: parameter.values for name, parameter in parameters.items()}
+
+
+def add_prefix(group: str, parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
+    """Prefix the names, and every dimension but `label`."""
+    return {
+        f"{group}_{name}": Parameter(tuple(d if d == "label" else f"{group}_{d}" for d in dims), values, text)
+        for name, (dims, values, text) in parameters.items()
+    }
+
+
+def strip_prefix(fitted: Fitted, group: str) -> dict[str, np.ndarray]:
+    """One section's arrays, under the names that it gave them."""
+    prefix = f"{group}_"
+    return {name.removeprefix(prefix): fitted[name] for name in fitted.parameters if name.startswith(prefix)}

@@ -12,8 +12,8 @@ from ctxdask.context.neighbours import Overlap, overlap_between
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.fitted import Parameter
 from ctxdask.core.scene import Scene
-from ctxdask.fusion.evidence import probability
-from ctxdask.rescoring.settings import RescoreSettings
+from ctxdask.cues.registry import CueOptions
+from ctxdask.fusion.inputs import probability
 
 MAX_VOTERS = 100
 Model = Mapping[str, np.ndarray]
@@ -34,27 +34,27 @@ class View:
         return self.scene.width, self.scene.height
 
     @cached_property
-    def belief(self) -> np.ndarray:
+    def probability(self) -> np.ndarray:
         """The probability that each detection is correct, from the detector's score alone."""
         return probability(self.log_odds)
 
     @property
-    def voters(self) -> slice:
+    def top_detections(self) -> slice:
         """The detections that others are compared with: the best 100, so that no cost is quadratic."""
         return slice(min(MAX_VOTERS, len(self.detections)))
 
     @cached_property
     def overlap(self) -> Overlap:
         """How each detection overlaps each voter."""
-        return overlap_between(self.detections.box, self.detections.box[self.voters])
+        return overlap_between(self.detections.box, self.detections.box[self.top_detections])
 
-    def for_one_use(self) -> Self:
+    def uncached(self) -> Self:
         """A copy whose overlaps go when it does. Kept for a training set, they would take 600 MB."""
         return replace(self)
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingImage:
     """A training image."""
 
     view: View
@@ -74,14 +74,14 @@ class Cue(ABC):
     scores = 1
     """How many of the first columns are scores in [0, 1]. The paper's fusions use only those."""
 
-    def __init__(self, settings: RescoreSettings, n_labels: int) -> None:
-        self.settings, self.n_labels = settings, n_labels
+    def __init__(self, options: CueOptions, n_labels: int) -> None:
+        self.options, self.n_labels = options, n_labels
 
-    def study(self, lessons: Sequence[Lesson], seed: int) -> Any:
+    def study(self, examples: Sequence[TrainingImage], seed: int) -> Any:
         """Gather, once, what `fit` needs for any fold."""
         return None
 
-    def fit(self, studied: Any, images: np.ndarray) -> dict[str, Parameter]:
+    def fit(self, statistics: Any, images: np.ndarray) -> dict[str, Parameter]:
         """Learn from the lessons that the mask `images` picks, which may be none."""
         return {}
 

@@ -13,7 +13,7 @@ from ctxdask.core.boxes import Boxes, pairwise_iou
 from ctxdask.core.fitted import Parameter
 from ctxdask.core.random import keyed_rng
 from ctxdask.core.scene import Scene
-from ctxdask.cues.base import MAX_VOTERS, Cue, Lesson, Model, View
+from ctxdask.cues.base import MAX_VOTERS, Cue, Model, TrainingImage, View
 
 MAX_OF_A_KIND = 2000  # examples for one SVM
 BACKGROUNDS = 4000  # random boxes, over all the images
@@ -27,7 +27,7 @@ class Kind(IntEnum):
     """What a training box is."""
 
     OBJECT = 0
-    MISTAKE = 1
+    HARD_NEGATIVE = 1
     BACKGROUND = 2
 
 
@@ -53,26 +53,26 @@ class LinearCue(Cue):
     def describe(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
         """The float32 (n, d) vectors of (n, 4) boxes."""
 
-    def study(self, lessons: Sequence[Lesson], seed: int) -> Samples:
-        shapes = np.concatenate([sides(lesson.objects.box) / lesson.view.size for lesson in lessons])
-        count = min(-(-BACKGROUNDS // len(lessons)), 60) if len(shapes) else 0
-        boxes = Boxes.join([self._candidates(x, shapes, count, seed) for x in lessons], number_images=True)
+    def study(self, examples: Sequence[TrainingImage], seed: int) -> Samples:
+        shapes = np.concatenate([sides(example.objects.box) / example.view.size for example in examples])
+        count = min(-(-BACKGROUNDS // len(examples)), 60) if len(shapes) else 0
+        boxes = Boxes.join([self._candidates(x, shapes, count, seed) for x in examples], number_images=True)
         boxes = self._within_caps(boxes[boxes.ranking()])
-        width = self.describe(lessons[0].view.scene, boxes.box[:0]).shape[1]
+        width = self.describe(examples[0].view.scene, boxes.box[:0]).shape[1]
         vectors, backgrounds = (
             np.empty((len(boxes), width), np.float32),
             np.flatnonzero(boxes.flag == Kind.BACKGROUND),
         )
         covered = np.zeros((len(backgrounds), self.n_labels), bool)
-        present = np.zeros((len(lessons), self.n_labels), bool)
-        ends = np.cumsum(np.bincount(boxes.image, minlength=len(lessons)))
+        present = np.zeros((len(examples), self.n_labels), bool)
+        ends = np.cumsum(np.bincount(boxes.image, minlength=len(examples)))
         for image, rows in enumerate(np.split(np.argsort(boxes.image, kind="stable"), ends[:-1])):
-            lesson = lessons[image]
-            vectors[rows] = self.describe(lesson.view.scene, boxes.box[rows])
-            present[image, lesson.truth.label if lesson.complete else slice(None)] = True
+            example = examples[image]
+            vectors[rows] = self.describe(example.view.scene, boxes.box[rows])
+            present[image, example.truth.label if example.complete else slice(None)] = True
             drawn = rows[boxes.flag[rows] == Kind.BACKGROUND]
-            row, other = np.nonzero(pairwise_iou(boxes.box[drawn], lesson.truth.box) > 0.1)
-            covered[np.searchsorted(backgrounds, drawn[row]), lesson.truth.label[other]] = True
+            row, other = np.nonzero(pairwise_iou(boxes.box[drawn], example.truth.box) > 0.1)
+            covered[np.searchsorted(backgrounds, drawn[row]), example.truth.label[other]] = True
         return Samples(boxes, vectors, present, backgrounds, covered)
 
     def _within_caps(self, ranked: Boxes) -> Boxes:
@@ -81,21 +81,25 @@ class LinearCue(Cue):
         for label in np.unique(ranked.label):
             own = ranked.label == label
             objects = np.flatnonzero(own & (ranked.flag == Kind.OBJECT))[:MAX_OF_A_KIND]
-            mistakes = np.flatnonzero(own & (ranked.flag == Kind.MISTAKE))[: _negatives_for(len(objects))]
-            kept[objects] = kept[mistakes] = True
+            hard_negatives = np.flatnonzero(own & (ranked.flag == Kind.HARD_NEGATIVE))[
+                : _negatives_for(len(objects))
+            ]
+            kept[objects] = kept[hard_negatives] = True
         return ranked[kept]
 
-    def _candidates(self, lesson: Lesson, shapes: np.ndarray, count: int, seed: int) -> Boxes:
+    def _candidates(self, example: TrainingImage, shapes: np.ndarray, count: int, seed: int) -> Boxes:
         """An image's training boxes. The score is the claim to be used: random, or a mistake's strength."""
-        random, view = keyed_rng(seed, "backgrounds", lesson.view.scene.name), lesson.view
+        random, view = keyed_rng(seed, "backgrounds", example.view.scene.name), example.view
         extent = shapes[random.integers(max(len(shapes), 1), size=count)] * view.size
         centre = random.random((count, 2)) * view.size
-        objects = lesson.objects[:MAX_VOTERS]
-        mistakes = view.detections[(lesson.outcome == 0) & self.settings.hard_negatives][:MAX_VOTERS]
+        objects = example.objects[:MAX_VOTERS]
+        hard_negatives = view.detections[(example.outcome == 0) & self.options.hard_negatives][:MAX_VOTERS]
         return Boxes.join(
             [
                 Boxes.of(objects.box, objects.label, random.random(len(objects)), flag=Kind.OBJECT),
-                Boxes.of(mistakes.box, mistakes.label, mistakes.score, flag=Kind.MISTAKE),
+                Boxes.of(
+                    hard_negatives.box, hard_negatives.label, hard_negatives.score, flag=Kind.HARD_NEGATIVE
+                ),
                 Boxes.of(
                     np.hstack([centre - extent / 2, centre + extent / 2]),
                     0,
@@ -105,33 +109,33 @@ class LinearCue(Cue):
             ]
         )
 
-    def fit(self, studied: Samples, images: np.ndarray) -> dict[str, Parameter]:
-        weights = np.zeros((self.n_labels, studied.vectors.shape[1]), np.float32)
+    def fit(self, statistics: Samples, images: np.ndarray) -> dict[str, Parameter]:
+        weights = np.zeros((self.n_labels, statistics.vectors.shape[1]), np.float32)
         bias, average = np.zeros(self.n_labels, np.float32), np.zeros_like(weights)
         for label in range(self.n_labels):
-            objects, others = self._rows(studied, images, label)
+            objects, others = self._rows(statistics, images, label)
             if len(objects):
                 rows = np.concatenate([objects, others])
-                svm = ContextSVM(self.c).fit(studied.vectors[rows], np.arange(len(rows)) < len(objects))
+                svm = ContextSVM(self.c).fit(statistics.vectors[rows], np.arange(len(rows)) < len(objects))
                 weights[label], bias[label] = svm.coef_, svm.intercept_
-                average[label] = studied.vectors[objects].mean(axis=0)
+                average[label] = statistics.vectors[objects].mean(axis=0)
         return {
             "weights": Parameter(("label", "feature"), weights, "the SVM, scaled to a deviation of 1"),
             "bias": Parameter(("label",), bias, "the SVM's bias, for a mean of 0"),
             "average": Parameter(("label", "feature"), average, "the mean vector of the label's objects"),
         }
 
-    def _rows(self, studied: Samples, images: np.ndarray, label: int) -> tuple[np.ndarray, np.ndarray]:
-        boxes, present = studied.boxes, studied.present[:, label]
+    def _rows(self, statistics: Samples, images: np.ndarray, label: int) -> tuple[np.ndarray, np.ndarray]:
+        boxes, present = statistics.boxes, statistics.present[:, label]
         own = np.flatnonzero(boxes.label == label)
         own = own[images[boxes.image[own]]]
-        objects, mistakes = (own[boxes.flag[own] == kind] for kind in (Kind.OBJECT, Kind.MISTAKE))
+        objects, hard_negatives = (own[boxes.flag[own] == kind] for kind in (Kind.OBJECT, Kind.HARD_NEGATIVE))
         mostly_present = np.count_nonzero(images & present) > 0.8 * np.count_nonzero(images)
-        drawn_in = boxes.image[studied.backgrounds]
-        clear = ~studied.covered[:, label] if mostly_present else ~present[drawn_in]
+        drawn_in = boxes.image[statistics.backgrounds]
+        clear = ~statistics.covered[:, label] if mostly_present else ~present[drawn_in]
         wanted = _negatives_for(len(objects))
         return objects, np.concatenate(
-            [mistakes[:wanted], studied.backgrounds[images[drawn_in] & clear][:wanted]]
+            [hard_negatives[:wanted], statistics.backgrounds[images[drawn_in] & clear][:wanted]]
         )
 
     def output(self, model: Model, scene: Scene, boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -13,12 +13,12 @@ class OverlapCue(Cue):
     """
 
     def columns(self, model: Model, view: View) -> np.ndarray:
-        return _columns(*view.overlap, view.detections.label, view.belief)
+        return _columns(*view.overlap, view.detections.label, view.probability)
 
 
 @fast_kernel
 def _columns(
-    iou: np.ndarray, inside: np.ndarray, holds: np.ndarray, label: np.ndarray, belief: np.ndarray
+    iou: np.ndarray, inside: np.ndarray, holds: np.ndarray, label: np.ndarray, probability: np.ndarray
 ) -> np.ndarray:
     """Columns 0 to 7 are about stronger boxes of the label, 8 to 11 weaker ones, and 12 to 15 other labels.
     Then come the total belief in each of the three, and how far the box is behind the label's best."""
@@ -26,7 +26,7 @@ def _columns(
     for box in range(len(iou)):
         out = columns[box]
         for voter in range(iou.shape[1]):
-            weight, overlap = belief[voter], iou[box, voter]
+            weight, overlap = probability[voter], iou[box, voter]
             close, tight = min(max((overlap - 0.3) / 0.4, 0), 1), min(max((overlap - 0.7) / 0.2, 0), 1)
             if label[voter] != label[box]:  # a rival
                 out[12] = max(out[12], weight * tight)
@@ -48,7 +48,7 @@ def _columns(
                     out[2 + 2 * k] = max(out[2 + 2 * k], weight * share)
                     out[3 + 2 * k] += weight * share
                 out[16] += weight
-                out[19] = max(out[19], weight - belief[box])
+                out[19] = max(out[19], weight - probability[box])
         out[0] = 1 - out[0]
         for k in 3, 5, 7, 16, 17, 18:
             out[k] = np.log1p(out[k])

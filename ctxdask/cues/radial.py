@@ -15,7 +15,7 @@ class RadialCue(LinearCue):
     layer: str
 
     def describe(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
-        size, scaled = (scene.width, scene.height), self.settings.radii == "scaled"
+        size, scaled = (scene.width, scene.height), self.options.radii == "scaled"
         return radial_samples(scene.layers[self.layer], size, boxes, scaled) * np.float32(1 / 255)
 
     def prior(self, model: Model, scene: Scene, label: int, height: float) -> np.ndarray:

@@ -7,6 +7,16 @@ if TYPE_CHECKING:
     from ctxdask.cues.base import Cue
 
 
+class CueOptions(NamedTuple):
+    """The settings that cues read. `RescoreSettings` documents those of the same names."""
+
+    radii: str = "scaled"
+    votes: str = "weighted"
+    vote_dimensions: int = 2
+    hard_negatives: bool = True
+    calibrated_votes: bool = True  # weigh a vote by the box's probability; the paper uses its scaled score
+
+
 class Entry(NamedTuple):
     """What is known of a cue without importing it."""
 

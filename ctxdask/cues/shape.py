@@ -6,7 +6,7 @@ import numpy as np
 
 from ctxdask.context.sampling import centres, sides
 from ctxdask.core.fitted import Parameter
-from ctxdask.cues.base import Cue, Lesson, Model, View
+from ctxdask.cues.base import Cue, Model, TrainingImage, View
 
 Measures = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -21,17 +21,17 @@ def _measures(view: View) -> np.ndarray:
 class ShapeCue(Cue):
     """The score is ``exp(-mean(z**2) / 2)``, over the measures' standard scores z."""
 
-    def study(self, lessons: Sequence[Lesson], seed: int) -> Measures:
-        measures = [_measures(lesson.view)[lesson.outcome == 1] for lesson in lessons]
-        labels = [lesson.view.detections.label[lesson.outcome == 1] for lesson in lessons]
+    def study(self, examples: Sequence[TrainingImage], seed: int) -> Measures:
+        measures = [_measures(example.view)[example.outcome == 1] for example in examples]
+        labels = [example.view.detections.label[example.outcome == 1] for example in examples]
         return (
             np.concatenate(measures),
             np.concatenate(labels),
-            np.repeat(np.arange(len(lessons)), list(map(len, labels))),
+            np.repeat(np.arange(len(examples)), list(map(len, labels))),
         )
 
-    def fit(self, studied: Measures, images: np.ndarray) -> dict[str, Parameter]:
-        measures, label = (column[images[studied[2]]] for column in studied[:2])
+    def fit(self, statistics: Measures, images: np.ndarray) -> dict[str, Parameter]:
+        measures, label = (column[images[statistics[2]]] for column in statistics[:2])
         moments = np.zeros((self.n_labels, 2, measures.shape[1]))
         pooled = np.stack([measures, measures**2], axis=1)
         np.add.at(moments, label, pooled)

@@ -11,7 +11,7 @@ from ctxdask.context.sampling import sides
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Parameter
 from ctxdask.core.scene import Scene
-from ctxdask.cues.base import MAX_VOTERS, Cue, Lesson, Model, View
+from ctxdask.cues.base import MAX_VOTERS, Cue, Model, TrainingImage, View
 
 _BANDS = 8
 _RIDGE = 3.0
@@ -30,19 +30,19 @@ def _profile(scene: Scene) -> np.ndarray:
 class ViewpointCue(Cue):
     """The score is ``d / (1 + d)``, with d the density of the box's own horizon given the other boxes."""
 
-    def study(self, lessons: Sequence[Lesson], seed: int) -> tuple[Boxes, np.ndarray]:
+    def study(self, examples: Sequence[TrainingImage], seed: int) -> tuple[Boxes, np.ndarray]:
         found = [
-            lesson.view.detections[lesson.outcome == 1] if len(lesson.outcome) else lesson.objects
-            for lesson in lessons
+            example.view.detections[example.outcome == 1] if len(example.outcome) else example.objects
+            for example in examples
         ]
         scaled = [
             replace(boxes, box=boxes.box / x.view.scene.height)
-            for boxes, x in zip(found, lessons, strict=True)
+            for boxes, x in zip(found, examples, strict=True)
         ]
-        return Boxes.join(scaled, number_images=True), np.array([_profile(x.view.scene) for x in lessons])
+        return Boxes.join(scaled, number_images=True), np.array([_profile(x.view.scene) for x in examples])
 
-    def fit(self, studied: tuple[Boxes, np.ndarray], images: np.ndarray) -> dict[str, Parameter]:
-        boxes, profiles = studied
+    def fit(self, statistics: tuple[Boxes, np.ndarray], images: np.ndarray) -> dict[str, Parameter]:
+        boxes, profiles = statistics
         boxes = boxes[images[boxes.image]]
         foot, height = boxes.box[:, 3], sides(boxes.box)[:, 1]
         plane = fit_ground_plane(foot, height, boxes.label, boxes.image, self.n_labels)
@@ -67,10 +67,12 @@ class ViewpointCue(Cue):
         expected = 0.5 + (_profile(view.scene) - 0.3) @ model["prior"][:-2] + _CONSTANT * model["prior"][-2]
         # Boxes on one object must not vouch for each other, or vote many times.
         overlap = view.overlap.iou
-        fresh = 1 - (overlap[view.voters] * _STRONGER[view.voters, view.voters]).max(axis=1)
-        belief = 0.95 * view.belief[view.voters] * fresh
+        fresh = 1 - (overlap[view.top_detections] * _STRONGER[view.top_detections, view.top_detections]).max(
+            axis=1
+        )
+        probability = 0.95 * view.probability[view.top_detections] * fresh
         posterior, density = horizon_posteriors(
-            (expected, model["prior"][-1]), votes, spreads, belief, np.maximum(1 - 2 * overlap, 0)
+            (expected, model["prior"][-1]), votes, spreads, probability, np.maximum(1 - 2 * overlap, 0)
         )
         fit = (posterior * density).sum(axis=1)
         horizon = posterior @ HORIZONS

@@ -56,7 +56,7 @@ def _submit(
     for step in graph:
         # Dask groups its timings by the words before the first hyphen.
         key = f"{step.key}-{uuid.uuid4().hex}"
-        inputs = (futures[need] for need in step.needs)
+        inputs = (futures[need] for need in step.dependencies)
         futures[step.key] = client.submit(_attempt, fence, needs, step.run, *inputs, key=key)
     return list(futures.values())
 

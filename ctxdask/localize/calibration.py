@@ -9,17 +9,17 @@ _TAIL = 1e-3
 _REACH = 1e9
 
 
-def probability(log_odds: ArrayLike) -> np.ndarray:
+def heavy_tailed_sigmoid(log_odds: ArrayLike) -> np.ndarray:
     """The logistic function, with a thousandth of a slower one, so that high scores never round into ties."""
     z = np.asarray(log_odds, np.float64)
     return (1 - _TAIL) * expit(z) + _TAIL * (1 + z / (1 + np.abs(z))) / 2
 
 
 def log_odds_below(least: float) -> float:
-    """Log odds a little under any whose `probability` reaches `least`."""
-    if least <= probability(-_REACH):
+    """Log odds a little under any whose `heavy_tailed_sigmoid` reaches `least`."""
+    if least <= heavy_tailed_sigmoid(-_REACH):
         return -np.inf
-    if least >= probability(_REACH):
+    if least >= heavy_tailed_sigmoid(_REACH):
         return _REACH / 2
-    root = brentq(lambda z: probability(z) - least, -_REACH, _REACH, xtol=1e-9, maxiter=500)
+    root = brentq(lambda z: heavy_tailed_sigmoid(z) - least, -_REACH, _REACH, xtol=1e-9, maxiter=500)
     return root - 1e-6 * (1 + root * root)

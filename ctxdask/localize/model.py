@@ -10,15 +10,15 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.fitted import Fitted
 from ctxdask.core.scene import Scene
-from ctxdask.localize.calibration import log_odds_below, probability
-from ctxdask.localize.collection import best_boxes, weight_map
-from ctxdask.localize.descriptions import describe, shape_of
+from ctxdask.localize.calibration import heavy_tailed_sigmoid, log_odds_below
+from ctxdask.localize.cell_features import cell_features_for, shape_of
 from ctxdask.localize.ess import WeightMap
-from ctxdask.localize.network_model import NetworkScorer
-from ctxdask.localize.paper import KernelScorer
-from ctxdask.localize.regions import in_cells, in_pixels
+from ctxdask.localize.grid import in_cells, in_pixels
+from ctxdask.localize.scorers.kernel_svm import KernelScorer
+from ctxdask.localize.scorers.network import NetworkScorer
 from ctxdask.localize.scoring import Scorer
 from ctxdask.localize.settings import MOST_PER_IMAGE
+from ctxdask.localize.top_k import best_boxes, weight_map
 from ctxdask.localize.training import VERSION
 
 
@@ -32,15 +32,15 @@ class Searcher:
         if info.get("version", 0) > VERSION:
             raise StoreError("the search model was fitted by a newer release of ctxdask: upgrade to use it")
         self.fitted = fitted
-        self.description = describe(info["features"], info["words"], info["negatives"])
-        self.layers = self.description.layers
+        self.features = cell_features_for(info["features"], info["words"], info["negatives"])
+        self.layers = self.features.layers
         self._has_curve = "calibration" in fitted.parameters
 
     @cached_property
     def scorer(self) -> Scorer:
         """Made on first use, since a model with no trained label has no weights."""
         scorer = KernelScorer if self.fitted.info["negatives"] == "random" else NetworkScorer
-        return scorer(self.fitted, self.description)
+        return scorer(self.fitted, self.features)
 
     def search(
         self, scenes: Sequence[Scene], *, per_image: int, method: str = "auto", top: int | None = None,
@@ -56,7 +56,7 @@ class Searcher:
         if not 1 <= per_image <= MOST_PER_IMAGE:
             raise InputError(f"per_image must be from 1 to {MOST_PER_IMAGE:,}, not {per_image:,}")
         trained = self.fitted.info["trained"]
-        shapes = [shape_of(scene, self.description) for scene in scenes]
+        shapes = [shape_of(scene, self.features) for scene in scenes]
 
         @lru_cache(maxsize=None if len(trained) > 1 else 0)  # kept only if a second label will read it
         def prepare(position: int) -> Any:
@@ -67,8 +67,8 @@ class Searcher:
                 avoid = None
                 if judged is not None and len(seen := judged[position]):
                     avoid = in_cells(seen.box[seen.label == label], scene, shapes[position])
-                terms = self.scorer.terms(prepare(position), row).rounded()
-                yield weight_map(terms, float(self.fitted["theta"][row]), avoid)
+                score_maps = self.scorer.score_maps(prepare(position), row).rounded()
+                yield weight_map(score_maps, float(self.fitted["theta"][row]), avoid)
 
         tables, discarded = [], 0
         for row, label in enumerate(trained):
@@ -90,7 +90,7 @@ class Searcher:
         if not self._has_curve:
             return raw
         slope, intercept, ceiling = self.fitted["calibration"][row]
-        return ceiling * probability(slope * raw + intercept)
+        return ceiling * heavy_tailed_sigmoid(slope * raw + intercept)
 
     def _raw_floor(self, row: int, floor: float) -> float:
         if not self._has_curve:

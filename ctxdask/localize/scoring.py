@@ -7,7 +7,7 @@ import numpy as np
 
 from ctxdask.core.jit import kernel
 from ctxdask.core.scene import Scene
-from ctxdask.localize.descriptions import Description, describe
+from ctxdask.localize.cell_features import CellFeatures, cell_features_for
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
 
@@ -15,7 +15,7 @@ KERNELS = ("box", "ring", "global")
 _STEPS = 2.0**20
 
 
-class Terms(NamedTuple):
+class ScoreMaps(NamedTuple):
     """One label's score for every box of one image: the sum of these four."""
 
     box: np.ndarray  # (h, w), summed inside the box
@@ -23,10 +23,10 @@ class Terms(NamedTuple):
     sizes: np.ndarray | None  # (h + 1, w + 1), at the box's [height, width]
     offset: float  # the global term
 
-    def rounded(self) -> "Terms":
+    def rounded(self) -> "ScoreMaps":
         """In multiples of 2**-20, so that sums are exact and unequal scores stay unequal when calibrated."""
         ring, sizes = (None if term is None else _rounded(term) for term in (self.ring, self.sizes))
-        return Terms(_rounded(self.box), ring, sizes, round(self.offset * _STEPS) / _STEPS)
+        return ScoreMaps(_rounded(self.box), ring, sizes, round(self.offset * _STEPS) / _STEPS)
 
 
 @kernel
@@ -43,21 +43,21 @@ class Scorer(Protocol):
     def prepare(self, scene: Scene) -> Any:
         """The work on a scene that all labels share."""
 
-    def terms(self, prepared: Any, label: int) -> Terms:
+    def score_maps(self, prepared: Any, label: int) -> ScoreMaps:
         """The score of every box."""
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingConfig:
     """What every step of training is told."""
 
     settings: SearchSettings
-    rule: EvaluateSettings
+    eval_settings: EvaluateSettings
     labels: tuple[str, ...]
 
     @property
-    def description(self) -> Description:
-        return describe(self.settings.features, self.settings.words, self.settings.negatives)
+    def features(self) -> CellFeatures:
+        return cell_features_for(self.settings.features, self.settings.words, self.settings.negatives)
 
     @property
     def thetas(self) -> tuple[float, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ctxdask.core.jit import fast_kernel, kernel
 from ctxdask.core.random import keyed_rng
-from ctxdask.maps.layers import MAPS
+from ctxdask.maps.layers import compute_maps
 from ctxdask.maps.thumbnail import blurred
 
 _SIDE = 16
@@ -22,7 +22,7 @@ _CHUNK = 2**14
 
 def image_signature(rgb: np.ndarray) -> np.ndarray:
     """The uint8 `SIGNATURE_SHAPE` signature of a uint8 (H, W, 3) image."""
-    return signature_of_colour(MAPS["colour"](rgb))
+    return signature_of_colour(compute_maps(rgb, ["colour"])["colour"])
 
 
 def signature_of_colour(colour_map: np.ndarray) -> np.ndarray:

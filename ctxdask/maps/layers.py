@@ -1,7 +1,6 @@
 """The maps as they are stored: uint8 (h, w, channels), with a longer side of 80."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -22,7 +21,7 @@ class _Map(NamedTuple):
     meaning: str
 
 
-_MAPS = {
+MAPS = {
     "geometry": _Map(
         lambda thumbnail: cv2.blur(classify(thumbnail), (5, 5), borderType=cv2.BORDER_REPLICATE),
         3, 1, "255 times the probabilities of ground, vertical and sky, averaged over 5x5 cells",
@@ -41,7 +40,7 @@ _MAPS = {
 def compute_maps(rgb: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:
     """The named maps of one uint8 (H, W, 3) image."""
     thumbnail = Thumbnail(rgb)
-    return {name: _rounded(_MAPS[name], thumbnail) for name in names}
+    return {name: _rounded(MAPS[name], thumbnail) for name in names}
 
 
 def _rounded(kind: _Map, thumbnail: Thumbnail) -> np.ndarray:
@@ -49,10 +48,5 @@ def _rounded(kind: _Map, thumbnail: Thumbnail) -> np.ndarray:
     return steps.reshape(*thumbnail.shape, kind.channels) * np.uint8(kind.step)
 
 
-def _one_map(name: str, rgb: np.ndarray) -> np.ndarray:
-    return compute_maps(rgb, [name])[name]
-
-
-MAPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {name: partial(_one_map, name) for name in _MAPS}
-MAP_CHANNELS = {name: kind.channels for name, kind in _MAPS.items()}
-MAP_MEANINGS = {name: kind.meaning for name, kind in _MAPS.items()}
+MAP_CHANNELS = {name: kind.channels for name, kind in MAPS.items()}
+MAP_MEANINGS = {name: kind.meaning for name, kind in MAPS.items()}

@@ -18,8 +18,7 @@ from ctxdask.localize.model import Searcher
 from ctxdask.maps.layers import MAPS
 from ctxdask.pipeline.extract.extractor import Extractor
 from ctxdask.pipeline.models import finished_models, open_model_store
-from ctxdask.rescoring.every_box import rescore_every_box
-from ctxdask.rescoring.model import Rescorer
+from ctxdask.rescoring.model import Rescorer, rescore_every_box
 from ctxdask.store.root import stale_error
 
 

@@ -23,7 +23,7 @@ from ctxdask.pipeline.pack import pack_stage
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.rescore import load_rescorer, rescore_blocks
 from ctxdask.pipeline.search import detect_by_search, load_searcher, search_blocks
-from ctxdask.rescoring.overfit import seen_training_note
+from ctxdask.rescoring.leakage import shift_warning
 from ctxdask.store.group import Group, fingerprint
 from ctxdask.store.root import Store
 from ctxdask.store.schema import FOUND, RESCORED, ResultTable
@@ -156,7 +156,7 @@ class Prediction:
         detections = gather(blocks, "detections", self.plan.labels, apply.part.rename)
         images = sum(len(block.live) for block in blocks)
         groups = image_groups(blocks, len(apply.part.split.images), None)
-        if note := seen_training_note(self.models["rescore"].load(), detections, images, groups):
+        if note := shift_warning(self.models["rescore"].load(), detections, images, groups):
             self.runner.note(note)
 
     def _judged(self) -> Boxes:

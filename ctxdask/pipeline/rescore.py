@@ -11,8 +11,7 @@ from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.block_stage import BlockResult, DerivedStage
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.models import StoredModel
-from ctxdask.rescoring.every_box import rescore_every_box
-from ctxdask.rescoring.model import Rescorer
+from ctxdask.rescoring.model import Rescorer, rescore_every_box
 from ctxdask.store import schema
 from ctxdask.store.ragged import box_columns, boxes_of_image
 

@@ -107,7 +107,9 @@ class Trainer:
         key = fingerprint(about, sample.fingerprint(versions))
 
         def graph(target: Group) -> list[Step]:
-            fitting = [Step(f"fit-{s.key}", s.run, ("sample", *(f"fit-{n}" for n in s.needs))) for s in steps]
+            fitting = [
+                Step(f"fit-{s.key}", s.run, ("sample", *(f"fit-{n}" for n in s.dependencies))) for s in steps
+            ]
             digests = sample.train.digests(sample.places)
             save = Step("save", partial(_save, target, key, about, digests), (fitting[-1].key,))
             return [*sample.steps(), *fitting, save]

@@ -1,18 +1,19 @@
 """A fitted rescoring model, applied to one image at a time."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ctxdask.context.prior import SCALES, scale_shares
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError, StoreError
-from ctxdask.core.fitted import Fitted
+from ctxdask.core.fitted import Fitted, strip_prefix
 from ctxdask.core.scene import Scene
 from ctxdask.cues.base import View
 from ctxdask.cues.registry import cue_type
-from ctxdask.fusion.choices import FUSIONS, detector_part, final_scores
-from ctxdask.fusion.detector import check_scale, detector_log_odds, unit_scores
-from ctxdask.fusion.evidence import Evidence
-from ctxdask.rescoring.sections import section_of
+from ctxdask.fusion.calibration import check_scale, detector_log_odds, unit_scores
+from ctxdask.fusion.inputs import FusionInput
+from ctxdask.fusion.registry import FUSIONS, detector_contribution, final_scores
 from ctxdask.rescoring.settings import RescoreSettings
 from ctxdask.rescoring.training import VERSION
 
@@ -33,9 +34,9 @@ class Rescorer:
         self.calibrated: bool = fitted.info["calibrated"] and self.settings.fusion == "auto"
         self.can_rescore = "trusted" in fitted.parameters
         self.thresholds = fitted["thresholds"] if self.can_rescore else np.full(len(self.labels), np.nan)
-        self._calibration, self._fusion = section_of(fitted, "detector"), section_of(fitted, "fusion")
+        self._calibration, self._fusion = strip_prefix(fitted, "detector"), strip_prefix(fitted, "fusion")
         self._cues = [
-            (cue_type(name)(self.settings, len(self.labels)), section_of(fitted, name))
+            (cue_type(name)(self.settings.cue_options, len(self.labels)), strip_prefix(fitted, name))
             for name in self.parts[1:]
         ]
         self._priors = [(cue.prior, model) for cue, model in self._cues if hasattr(cue, "prior")]
@@ -57,7 +58,7 @@ class Rescorer:
         order = detections.ranking()
         ranked = detections[order]
         view = View(scene, ranked, *self._detector_scores(ranked))
-        evidence = Evidence(
+        inputs = FusionInput(
             view.detections.label,
             view.log_odds,
             view.unit_score,
@@ -67,11 +68,11 @@ class Rescorer:
         )
         fusion = self.settings.fusion
         slope, shift = self._fitted["recalibration"]
-        terms = slope * FUSIONS[fusion].parts(self._fusion, evidence)
+        terms = slope * FUSIONS[fusion].contributions(self._fusion, inputs)
         terms[:, 0] += shift
-        kept = self._fitted["trusted"][evidence.label] == 0
+        kept = self._fitted["trusted"][inputs.label] == 0
         terms[kept] = 0
-        terms[kept, 0] = detector_part(fusion, view.log_odds, view.unit_score)[kept]
+        terms[kept, 0] = detector_contribution(fusion, view.log_odds, view.unit_score)[kept]
         scores[order], parts[order] = final_scores(fusion, terms.sum(axis=1)), terms
         return scores, parts
 
@@ -79,7 +80,7 @@ class Rescorer:
         """Scores on the same scale, from the detector's alone."""
         if not len(detections):
             return np.zeros(0)
-        alone = detector_part(self.settings.fusion, *self._detector_scores(detections))
+        alone = detector_contribution(self.settings.fusion, *self._detector_scores(detections))
         return final_scores(self.settings.fusion, alone + self._fitted["blind_shift"][detections.label])
 
     def prior_heights(self, label: int, scene: Scene | None = None) -> np.ndarray:
@@ -109,3 +110,22 @@ class Rescorer:
             raise InputError("this model holds only context priors: its training images had no detections")
         score, calibration = detections.score, self._calibration
         return detector_log_odds(calibration, score, detections.label), unit_scores(calibration, score)
+
+
+def rescore_every_box(rescorer: Rescorer, scene: Scene | None, boxes: Boxes) -> tuple[np.ndarray, np.ndarray]:
+    """Scores and parts. Boxes that context cannot judge keep the detector's order, and have parts of 0.
+
+    A label numbered past the model's gets the mean of what its score means for the known labels.
+    """
+    count = len(rescorer.labels)
+    known = boxes.label < count
+    scores, parts = np.zeros(len(boxes)), np.zeros((len(boxes), len(rescorer.parts)), np.float32)
+    if scene is None:
+        scores[known] = rescorer.without_image(boxes[known])
+    else:
+        scores[known], parts[known] = rescorer.rescore(scene, boxes[known])
+    if not known.all():
+        copies = boxes[np.repeat(np.flatnonzero(~known), count)]
+        as_each_label = replace(copies, label=np.arange(len(copies), dtype=np.int32) % count)
+        scores[~known] = rescorer.without_image(as_each_label).reshape(-1, count).mean(axis=1)
+    return scores, parts

@@ -7,7 +7,7 @@ from pydantic import field_validator, model_validator
 
 from ctxdask.core.messages import did_you_mean
 from ctxdask.core.settings import Settings
-from ctxdask.cues.registry import CUES, is_deep
+from ctxdask.cues.registry import CUES, CueOptions, is_deep
 
 
 class RescoreSettings(Settings):
@@ -73,6 +73,13 @@ class RescoreSettings(Settings):
         if self.features and not any(map(is_deep, chosen)):
             chosen.update(filter(is_deep, defaults))
         return tuple(name for name in CUES if name in chosen)
+
+    @property
+    def cue_options(self) -> CueOptions:
+        """The settings that cues read."""
+        return CueOptions(
+            self.radii, self.votes, self.vote_dimensions, self.hard_negatives, self.fusion == "auto"
+        )
 
     @property
     def layers(self) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from ctxdask.context.horizon import HORIZONS, fit_ground_plane, horizon_posterio
 from ctxdask.context.pooling import grid_means
 from ctxdask.context.prior import ContextSVM, to_unit
 from ctxdask.context.sampling import radial_samples
-from ctxdask.fusion.kde import silverman
+from ctxdask.learners.kde import silverman
 
 
 @pytest.mark.parametrize("scaled", [True, False])
@@ -61,7 +61,7 @@ def test_the_svm_separates_and_is_standardised():
     output = svm.decision_function(vectors)
     assert (output.mean(), output.std()) == pytest.approx((0, 1), abs=1e-6)
     assert svm.coef_[3] > 0.95 * np.linalg.norm(svm.coef_)
-    assert np.all(ContextSVM().fit(vectors[:100], is_object[:100]).predict_prior(vectors) == 0.5)
+    assert np.all(ContextSVM().fit(vectors[:100], is_object[:100]).decision_function(vectors) == 0)
     np.testing.assert_allclose(to_unit(np.array([-9, -1.5, 0, 3, 9])), [0, 0.25, 0.5, 1, 1])
 
 
@@ -88,6 +88,6 @@ def test_the_ground_plane_is_recovered_despite_outliers():
 
 def test_sure_boxes_set_the_horizon_for_the_others_only():
     votes, spreads = np.array([0.3, 0.31, 0.8]), np.full(3, 0.02)
-    heard = np.array([[0, 0, 0], [1, 0, 1], [1, 1, 0]], np.float32)
-    posterior, _ = horizon_posteriors((0.6, 0.2), votes, spreads, np.array([0.9, 0.9, 0.05]), heard)
+    vote_weights = np.array([[0, 0, 0], [1, 0, 1], [1, 1, 0]], np.float32)
+    posterior, _ = horizon_posteriors((0.6, 0.2), votes, spreads, np.array([0.9, 0.9, 0.05]), vote_weights)
     np.testing.assert_allclose(HORIZONS[posterior.argmax(axis=1)], [0.6, 0.3, 0.3], atol=0.021)

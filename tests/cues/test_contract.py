@@ -6,26 +6,25 @@ import numpy as np
 import pytest
 
 from ctxdask.core.boxes import Boxes
+from ctxdask.core.fitted import arrays
 from ctxdask.core.scene import Scene, TrainingSet
-from ctxdask.cues.base import Lesson, View
-from ctxdask.cues.registry import CUES, cue_type
-from ctxdask.rescoring.groundwork import lay_groundwork
-from ctxdask.rescoring.sections import arrays
-from ctxdask.rescoring.settings import RescoreSettings
+from ctxdask.cues.base import TrainingImage, View
+from ctxdask.cues.registry import CUES, CueOptions, cue_type
+from ctxdask.rescoring.training_data import match_and_calibrate
 from tests.rescoring.streets import LABELS, RULE, noise_layers, streets
 
 every_cue = pytest.mark.parametrize("name", CUES)
 
 
 @pytest.fixture(scope="module")
-def lessons():
+def examples():
     training = TrainingSet(tuple(streets(range(20))), LABELS)
-    return lay_groundwork(RULE, training).lessons(training)
+    return match_and_calibrate(RULE, training).training_images(training)
 
 
-def learn(name, lessons, images=True):
-    cue = cue_type(name)(RescoreSettings(), len(LABELS))
-    return cue, cue.fit(cue.study(lessons, 0), np.full(len(lessons), images))
+def learn(name, examples, images=True):
+    cue = cue_type(name)(CueOptions(), len(LABELS))
+    return cue, cue.fit(cue.study(examples, 0), np.full(len(examples), images))
 
 
 def only_declared(name, view):
@@ -39,14 +38,14 @@ def view_of(scene, boxes, labels=0, log_odds=2.0):
 
 @every_cue
 @pytest.mark.parametrize("images", [True, False], ids=["all images", "no image"])
-def test_columns_are_finite_on_odd_images_and_read_only_the_declared_layers(name, images, lessons):
-    cue, parameters = learn(name, [replace(x, view=only_declared(name, x.view)) for x in lessons], images)
+def test_columns_are_finite_on_odd_images_and_read_only_the_declared_layers(name, images, examples):
+    cue, parameters = learn(name, [replace(x, view=only_declared(name, x.view)) for x in examples], images)
     for dims, values, meaning in parameters.values():
         assert (len(dims), np.isfinite(values).all(), bool(meaning)) == (values.ndim, True, True)
     random = np.random.default_rng(0)
     odd_boxes = [[0, 0, 1, 1], [-50, -50, 2e4, 500], [3e4, 3e4, 4e4, 4e4], [0.5, 0.5, 0.5, 0.5], [0, 0, 1, 1]]
     for view in (
-        lessons[0].view,
+        examples[0].view,
         view_of(Scene("dot", 1, 1, noise_layers(random, (80, 80))), odd_boxes[:1]),
         view_of(Scene("strip", 10000, 20, noise_layers(random, (1, 80))), odd_boxes),
         view_of(Scene("pole", 20, 10000, noise_layers(random, (80, 1))), odd_boxes * 30),
@@ -58,22 +57,22 @@ def test_columns_are_finite_on_odd_images_and_read_only_the_declared_layers(name
 
 
 @every_cue
-def test_the_outcomes_of_left_out_images_do_not_reach_the_model(name, lessons):
-    images = np.arange(len(lessons)) < 15
+def test_the_outcomes_of_left_out_images_do_not_reach_the_model(name, examples):
+    images = np.arange(len(examples)) < 15
     changed = [
         x if used else replace(x, outcome=x.outcome[::-1], truth=replace(x.truth, label=1 - x.truth.label))
-        for x, used in zip(lessons, images, strict=True)
+        for x, used in zip(examples, images, strict=True)
     ]
-    first, second = (arrays(learn(name, given, images)[1]) for given in (lessons, changed))
+    first, second = (arrays(learn(name, given, images)[1]) for given in (examples, changed))
     for key in first:
         np.testing.assert_array_equal(first[key], second[key])
 
 
 @pytest.mark.parametrize("name", ["geometry", "texture", "cooccurrence", "viewpoint", "shape"])
-def test_correct_boxes_score_higher_in_images_that_were_left_out(name, lessons):
-    cue, parameters = learn(name, lessons, np.arange(len(lessons)) < 14)
-    scores = np.concatenate([cue.columns(arrays(parameters), x.view)[:, 0] for x in lessons[14:]])
-    correct = np.concatenate([x.outcome for x in lessons[14:]]) == 1
+def test_correct_boxes_score_higher_in_images_that_were_left_out(name, examples):
+    cue, parameters = learn(name, examples, np.arange(len(examples)) < 14)
+    scores = np.concatenate([cue.columns(arrays(parameters), x.view)[:, 0] for x in examples[14:]])
+    correct = np.concatenate([x.outcome for x in examples[14:]]) == 1
     assert (scores[correct, None] > scores[~correct]).mean() > 0.6
 
 
@@ -94,18 +93,18 @@ def test_a_mark_where_the_cue_looks_is_learned(name, layer, rows):
         layers, present = noise_layers(random), number % 2
         layers[layer][rows] += 60 * present
         view = view_of(Scene(str(number), 320, 240, layers), box)
-        marked.append(Lesson(view, Boxes.of(box * present), np.array([present]), True))
+        marked.append(TrainingImage(view, Boxes.of(box * present), np.array([present]), True))
     cue, parameters = learn(name, marked, np.arange(40) < 30)
     scores = [cue.columns(arrays(parameters), x.view)[0, 0] for x in marked[30:]]
     assert min(scores[1::2]) > max(scores[::2])
 
 
-def test_labels_learns_that_one_label_makes_another_likely(lessons):
-    boxes, scene = [[0, 0, 9, 9], [50, 50, 60, 60]], lessons[0].view.scene
+def test_labels_learns_that_one_label_makes_another_likely(examples):
+    boxes, scene = [[0, 0, 9, 9], [50, 50, 60, 60]], examples[0].view.scene
     together, alone = view_of(scene, boxes, [0, 1], 0.0), view_of(scene, boxes[:1], 0, 0.0)
     pair = [
-        Lesson(together, Boxes.of(), np.array([1, 1]), True),
-        Lesson(alone, Boxes.of(), np.array([0]), True),
+        TrainingImage(together, Boxes.of(), np.array([1, 1]), True),
+        TrainingImage(alone, Boxes.of(), np.array([0]), True),
     ]
     cue, parameters = learn("labels", pair * 20)
     assert (
@@ -113,14 +112,14 @@ def test_labels_learns_that_one_label_makes_another_likely(lessons):
     )
 
 
-def test_overlap_marks_only_a_weaker_repeat_of_the_same_label(lessons):
-    view = view_of(lessons[0].view.scene, [[0, 0, 10, 10], [0, 0, 10, 8], [0, 0, 10, 10]], [0, 0, 1], 0.0)
-    np.testing.assert_allclose(learn("overlap", lessons)[0].columns({}, view)[:, 0], [1, 1 - 0.5 * 0.8, 1])
+def test_overlap_marks_only_a_weaker_repeat_of_the_same_label(examples):
+    view = view_of(examples[0].view.scene, [[0, 0, 10, 10], [0, 0, 10, 8], [0, 0, 10, 10]], [0, 0, 1], 0.0)
+    np.testing.assert_allclose(learn("overlap", examples)[0].columns({}, view)[:, 0], [1, 1 - 0.5 * 0.8, 1])
 
 
-def test_pairs_past_the_cap_are_thinned_evenly(lessons, monkeypatch):
-    whole = learn("cooccurrence", lessons)[1]["density"].values
+def test_pairs_past_the_cap_are_thinned_evenly(examples, monkeypatch):
+    whole = learn("cooccurrence", examples)[1]["density"].values
     monkeypatch.setattr("ctxdask.cues.cooccurrence.MAX_OFFSETS", 200)  # of 400
-    cue, parameters = learn("cooccurrence", lessons)
-    assert 160 < sum(len(offsets) for offsets, _, _ in cue.study(lessons, 0)) < 240
+    cue, parameters = learn("cooccurrence", examples)
+    assert 160 < sum(len(offsets) for offsets, _, _ in cue.study(examples, 0)) < 240
     assert np.corrcoef(whole.ravel(), parameters["density"].values.ravel())[0, 1] > 0.9

@@ -7,7 +7,7 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.scene import Scene
 from ctxdask.cues import appearance, labels, overlap
 from ctxdask.cues.base import View
-from ctxdask.rescoring.settings import RescoreSettings
+from ctxdask.cues.registry import CueOptions
 
 
 @pytest.fixture
@@ -21,10 +21,10 @@ def view():
 
 
 def test_overlap(view):
-    (iou, inside, holds), label, belief = view.overlap, view.detections.label, view.belief[:100]
+    (iou, inside, holds), label, probability = view.overlap, view.detections.label, view.probability[:100]
     same, above = label[:, None] == label[:100], np.tri(130, 100, -1, bool)
-    stronger, other = same * above * belief, ~same * belief
-    weaker = same * ~np.tri(130, 100, 0, bool) * belief
+    stronger, other = same * above * probability, ~same * probability
+    weaker = same * ~np.tri(130, 100, 0, bool) * probability
     close, tight = np.clip((iou - 0.3) / 0.4, 0, 1), np.clip((iou - 0.7) / 0.2, 0, 1)
     plain = [1 - (stronger * iou).max(1), (same * above * iou).max(1)]
     for share in close, inside, holds:
@@ -34,20 +34,20 @@ def test_overlap(view):
     plain += [(other * tight).max(1) ** 0.5, (other * close).sum(1) ** 0.5]
     plain += [(other * inside).max(1), (other * holds).max(1)]
     plain += [np.log1p(group.sum(1)) for group in (stronger, weaker, other)]
-    plain.append(np.maximum(stronger.max(1) - view.belief, 0))
-    columns = overlap.CUE(RescoreSettings(), 4).columns({}, view)
+    plain.append(np.maximum(stronger.max(1) - view.probability, 0))
+    columns = overlap.CUE(CueOptions(), 4).columns({}, view)
     np.testing.assert_allclose(columns, np.column_stack(plain), atol=1e-4)
 
 
 def test_labels(view):
-    (iou, inside, holds), label, companions = view.overlap, view.detections.label, np.array([2, 0, 3])
-    beliefs = (label[:100, None] == companions) * view.belief[:100, None]
+    (iou, inside, holds), label, context_labels = view.overlap, view.detections.label, np.array([2, 0, 3])
+    beliefs = (label[:100, None] == context_labels) * view.probability[:100, None]
     present, rival = np.tile(beliefs.max(0), (130, 1)), np.clip((iou - 0.5) / 0.3, 0, 1) @ beliefs
     plain = np.hstack(
         [present**0.5, rival**0.5, *((share * (iou < 0.6)) @ beliefs for share in (inside, holds))]
     )
-    plain = np.minimum(plain, 1) * np.tile(label[:, None] != companions, 4)
-    np.testing.assert_allclose(labels._relations(view, companions), plain, atol=1e-4)
+    plain = np.minimum(plain, 1) * np.tile(label[:, None] != context_labels, 4)
+    np.testing.assert_allclose(labels._relations(view, context_labels), plain, atol=1e-4)
 
 
 def test_appearance():

@@ -5,14 +5,14 @@ from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 from statsmodels.nonparametric.kernel_density import KDEMultivariate
 
-from ctxdask.fusion.detector import detector_log_odds, fit_calibration, unit_scores
-from ctxdask.fusion.evidence import probability
-from ctxdask.fusion.kde import binned_mixture, log_density, silverman
-from ctxdask.fusion.learned import MAX_ROWS, informative_rows
-from ctxdask.fusion.logistic import fit_logistic
-from ctxdask.fusion.paper import KernelFusion
-from ctxdask.fusion.trees import RATE, fit_trees, tree_credits
-from ctxdask.rescoring.sections import arrays
+from ctxdask.core.fitted import arrays
+from ctxdask.fusion.boosted import MAX_ROWS, informative_rows
+from ctxdask.fusion.calibration import detector_log_odds, fit_calibration, unit_scores
+from ctxdask.fusion.inputs import probability
+from ctxdask.fusion.perko import KernelFusion
+from ctxdask.learners.boosting import RATE, fit_trees, tree_credits
+from ctxdask.learners.kde import binned_mixture, log_density, silverman
+from ctxdask.learners.logistic import fit_logistic
 
 
 def statsmodels_density(points, at):

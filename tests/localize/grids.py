@@ -38,6 +38,6 @@ def examples(prefix, count, shape=(12, 16)):
     return tuple(example(f"{prefix}{number:03}", shape) for number in range(count))
 
 
-def train(known, unlabelled=(), rule=RULE, **settings):
-    steps = training_steps(SearchSettings(words=WORDS, **{"theta": 0.4} | settings), rule, LABELS)
+def train(known, unlabelled=(), eval_settings=RULE, **settings):
+    steps = training_steps(SearchSettings(words=WORDS, **{"theta": 0.4} | settings), eval_settings, LABELS)
     return run_steps(steps, TrainingSet(tuple(known), LABELS, 0, tuple(unlabelled)))

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 from ctxdask.core.boxes import pairwise_iou
 from ctxdask.core.errors import InputError
-from ctxdask.localize import ess, sweep
+from ctxdask.localize import ess
 from ctxdask.localize.best_box import best_box
 from ctxdask.localize.sweep import Limits, Sweep
 
@@ -75,6 +75,15 @@ def random_limits(rng, h, w):
     )
 
 
+def best_by_sweep(box_weights, ring_weights, theta, floor, limits):
+    return next(iter(Sweep(box_weights, ring_weights, theta, limits).best(1, floor)), None)
+
+
+def best_by_ess(box_weights, ring_weights, theta, floor, limits):
+    found = ess.top_boxes([ess.WeightMap(box_weights, ring_weights, theta, limits)], 1, 1, floor).found
+    return next(((score, box) for score, _, box in found), None)
+
+
 def cases(kind, ring, repeats):
     rng = np.random.default_rng(list(MAPS).index(kind))
     for shape in SHAPES:
@@ -110,12 +119,12 @@ def test_limits_floors_bounds_and_later_boxes(kind, ring):
         if found:
             assert Sweep(*weights, limits).best(count, found[-1][0]) == found
         best = found[0] if found else None
-        for method in (sweep, ess):
-            assert method.best_above(*weights, limits=limits) == best
+        for best_above in (best_by_sweep, best_by_ess):
+            assert best_above(*weights, -np.inf, limits) == best
             if best:
-                assert method.best_above(*weights, best[0], limits) == best
-                assert method.best_above(*weights, np.nextafter(best[0], np.inf), limits) is None
-        assert sweep.upper_bound(*weights, limits) >= (best[0] if best else -np.inf)
+                assert best_above(*weights, best[0], limits) == best
+                assert best_above(*weights, np.nextafter(best[0], np.inf), limits) is None
+        assert Sweep(*weights, limits).upper_bound() >= (best[0] if best else -np.inf)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -42,9 +42,9 @@ def test_one_queue_gives_the_top_of_all_maps(seed, max_queue):
 def test_maps_with_a_hopeless_offset_are_never_split():
     weights = np.random.default_rng(0).normal(size=(9, 9))
     maps = [WeightMap(weights, weights.T, 0.5, offset=offset) for offset in (-1e3, 0, -1e3, 1)]
-    found, never_split = top_boxes(maps, 2)
+    found, n_pruned = top_boxes(maps, 2)
     assert [position for _, position, _ in found] == [3, 1]
-    assert never_split == 2
+    assert n_pruned == 2
 
 
 def test_nothing_to_find():

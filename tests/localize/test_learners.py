@@ -9,16 +9,16 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics.pairwise import additive_chi2_kernel
 from sklearn.svm import SVC
 
-from ctxdask.localize.blur import blurred
-from ctxdask.localize.box_loss import Candidates, loss_slopes
-from ctxdask.localize.channels import Inputs
-from ctxdask.localize.chi_squared import chi_squared_distances
-from ctxdask.localize.descriptions import Patches, Words
-from ctxdask.localize.linear import cross_fit
+from ctxdask.learners.linear import cross_fit
+from ctxdask.localize.cell_features import BagOfWords, PatchEmbeddings
+from ctxdask.localize.grid import random_boxes
 from ctxdask.localize.mkl import MultipleKernelSVM
-from ctxdask.localize.network import Network, Pass
-from ctxdask.localize.regions import random_boxes
-from ctxdask.localize.views import NO_BOXES, View
+from ctxdask.localize.scorers.channels import NetworkInput
+from ctxdask.localize.scorers.filters import normalized_blur
+from ctxdask.localize.scorers.kernel_svm import chi_squared_distances
+from ctxdask.localize.scorers.loss import Candidates, loss_gradient
+from ctxdask.localize.scorers.network import ForwardPass, Network
+from ctxdask.localize.training_data import NO_BOXES, LabelledGrid
 from tests.localize.grids import WORDS, example
 
 
@@ -66,27 +66,27 @@ def test_each_fold_equals_scikit_learn_without_that_fold(logistic):
         np.testing.assert_allclose(model, np.append(plain.coef_, plain.intercept_), atol=0.01)
 
 
-@pytest.mark.parametrize("description", [Words(WORDS), Words(WORDS, plain=True), Patches()])
+@pytest.mark.parametrize("description", [BagOfWords(WORDS), BagOfWords(WORDS, plain=True), PatchEmbeddings()])
 def test_weighing_and_grouping_agree_with_the_cells_vectors(description):
     scene, rng = example("a").scene, np.random.default_rng(0)
     vectors = sparse.csr_array(description.vectors(scene)).toarray()
     weights, groups = rng.normal(size=(11, description.size)), rng.integers(len(vectors), size=(4, 9))
     np.testing.assert_allclose(
-        description.weigh(scene, weights).reshape(11, -1), weights @ vectors.T, atol=1e-5
+        description.project(scene, weights).reshape(11, -1), weights @ vectors.T, atol=1e-5
     )
     grouped = sparse.csr_array(description.vectors(scene, groups)).toarray()
     np.testing.assert_allclose(grouped, vectors[groups].mean(axis=1), atol=1e-5)
 
 
-@pytest.mark.parametrize("description", [Words(WORDS), Words(WORDS, plain=True)])
+@pytest.mark.parametrize("description", [BagOfWords(WORDS), BagOfWords(WORDS, plain=True)])
 def test_the_summary_is_the_share_of_each_word(description):
     counts = description.vectors(example("a").scene).sum(axis=0)
-    np.testing.assert_allclose(description.summary(example("a").scene), counts / counts.sum(), rtol=1e-6)
+    np.testing.assert_allclose(description.histogram(example("a").scene), counts / counts.sum(), rtol=1e-6)
 
 
 def test_words_of_another_codebook_are_refused():
     with pytest.raises(IndexError, match="codebook"):
-        Words(1, plain=True).summary(example("a").scene)
+        BagOfWords(1, plain=True).histogram(example("a").scene)
 
 
 SHAPES = [(1, 1), (1, 40), (37, 2), (5, 7), (16, 32), (46, 62)]
@@ -99,43 +99,50 @@ def test_blurring_equals_scipys(shape, sigma):
     smooth = partial(
         gaussian_filter, sigma=sigma, mode="constant", radius=math.ceil(4 * sigma) - 1, axes=(1, 2)
     )
-    np.testing.assert_allclose(blurred(maps, sigma), smooth(maps) / smooth(np.ones_like(maps)), atol=1e-5)
+    np.testing.assert_allclose(
+        normalized_blur(maps, sigma), smooth(maps) / smooth(np.ones_like(maps)), atol=1e-5
+    )
 
 
 def plain_terms(network, inputs):
-    """The maps by numpy in float64, with `Pass`'s own size table and global term."""
+    """The maps by numpy in float64, with `ForwardPass`'s own size table and global term."""
     (rows, columns), (width, height) = inputs.channels.shape[1:], inputs.extent
     cells = inputs.channels.reshape(len(inputs.channels), -1)
     active = np.maximum(network.hidden @ cells + (network.hidden_context @ inputs.context)[:, None], 0)
     box, ring, down, across = (network.heads @ active + network.direct @ cells).reshape(4, rows, columns)
     edges = np.gradient(np.pad(down, 1), axis=0) / width + np.gradient(np.pad(across, 1), axis=1) / height
     unit = 3.5 / (width * height)
-    return Pass(network, inputs).terms._replace(box=unit * box + 1.2 * edges[1:-1, 1:-1], ring=unit * ring)
+    return ForwardPass(network, inputs).score_maps._replace(
+        box=unit * box + 1.2 * edges[1:-1, 1:-1], ring=unit * ring
+    )
 
 
 def random_network(shape, rng):
     channels = np.concatenate([rng.normal(size=(3, *shape)), np.ones((1, *shape))])
-    inputs = Inputs(channels, rng.normal(size=3), np.array([3.0, 2.0]))
+    inputs = NetworkInput(channels, rng.normal(size=3), np.array([3.0, 2.0]))
     return Network(*(rng.normal(size=weights.shape) for weights in Network.initial(inputs, rng))), inputs
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_compiled_network_equals_the_plain_one(shape):
     network, inputs = random_network(shape, np.random.default_rng(0))
-    np.testing.assert_allclose(Pass(network, inputs).terms[:2], plain_terms(network, inputs)[:2], atol=1e-4)
+    np.testing.assert_allclose(
+        ForwardPass(network, inputs).score_maps[:2], plain_terms(network, inputs)[:2], atol=1e-4
+    )
 
 
 def test_the_networks_gradient_equals_finite_differences():
     rng, shape = np.random.default_rng(0), (5, 7)
     network, inputs = random_network(shape, rng)
-    candidates, slopes = Candidates(random_boxes(20, shape, rng), 0.4, shape), rng.normal(size=20)
-    gradient = Pass(network, inputs, learning=True).gradient(
-        *candidates.spread(slopes), candidates.boxes, slopes
+    candidates, score_gradient = Candidates(random_boxes(20, shape, rng), 0.4, shape), rng.normal(size=20)
+    gradient = ForwardPass(network, inputs, learning=True).gradient(
+        *candidates.backward(score_gradient), candidates.boxes, score_gradient
     )
     for name, weights in network._asdict().items():
         step = 1e-6 * rng.normal(size=weights.shape)
         after, before = (
-            candidates.parts(plain_terms(network._replace(**{name: moved}), inputs)).sum(axis=0) @ slopes
+            candidates.parts(plain_terms(network._replace(**{name: moved}), inputs)).sum(axis=0)
+            @ score_gradient
             for moved in (weights + step, weights - step)
         )
         assert (after - before) / 2 == pytest.approx((getattr(gradient, name) * step).sum(), rel=1e-4)
@@ -148,13 +155,15 @@ def test_the_networks_gradient_equals_finite_differences():
         (True, "ignored", False),
         (False, None, False),
         (False, "rejected", True),
-        (False, "foreign", True),
+        (False, "other_labels", True),
     ],
 )
 def test_a_distant_box_is_wrong_only_where_that_is_known(complete, known, pushed_down):
     boxes = np.array([[0, 0, 4, 4], [0, 0, 2, 2], [8, 8, 12, 12]])
-    kinds = {kind: boxes[2:] if kind == known else NO_BOXES for kind in ("ignored", "rejected", "foreign")}
-    view = View(0, 0, example("a").scene, (12, 16), complete, boxes[:1], **kinds)
-    right, part, distant = loss_slopes(view, boxes, np.zeros(3), 3, 0.5)[1]
+    kinds = {
+        kind: boxes[2:] if kind == known else NO_BOXES for kind in ("ignored", "rejected", "other_labels")
+    }
+    image = LabelledGrid(0, 0, example("a").scene, (12, 16), complete, boxes[:1], **kinds)
+    right, part, distant = loss_gradient(image, boxes, np.zeros(3), 3, 0.5)[1]
     assert right < 0 < part
     assert distant > 0 if pushed_down else distant == 0

@@ -9,12 +9,12 @@ import pytest
 from ctxdask.core.boxes import Boxes, pairwise_iou
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.scene import TrainingSet
-from ctxdask.localize.calibration import log_odds_below, probability
-from ctxdask.localize.collection import MAX_IOU
+from ctxdask.localize.calibration import heavy_tailed_sigmoid, log_odds_below
 from ctxdask.localize.model import Searcher
 from ctxdask.localize.settings import MOST_PER_IMAGE
+from ctxdask.localize.top_k import MAX_IOU
 from ctxdask.localize.training import VERSION
-from ctxdask.localize.views import label_views
+from ctxdask.localize.training_data import labelled_grids
 from tests.localize.grids import LABELS, RULE, example, examples, train
 
 MODELS = {"default": {}, "deep": {"features": "dinov2"}, "paper": {"preset": "paper"}}
@@ -31,17 +31,23 @@ def searcher(model):
 @cache
 def every_box(model, position, label):
     found = searcher(model)
-    terms = found.scorer.terms(found.scorer.prepare(SCENES[position]), label).rounded()
+    score_maps = found.scorer.score_maps(found.scorer.prepare(SCENES[position]), label).rounded()
     theta, rows = found.fitted["theta"][label], []
-    spans = (itertools.combinations(range(cells + 1), 2) for cells in terms.box.shape)
+    spans = (itertools.combinations(range(cells + 1), 2) for cells in score_maps.box.shape)
     for (y0, y1), (x0, x1) in itertools.product(*spans):
-        score = terms.offset + terms.box[y0:y1, x0:x1].sum(dtype=float)
-        if terms.ring is not None:
+        score = score_maps.offset + score_maps.box[y0:y1, x0:x1].sum(dtype=float)
+        if score_maps.ring is not None:
             dy, dx = (math.floor(theta * side + 0.5) for side in (y1 - y0, x1 - x0))
-            score += terms.ring[max(y0 - dy, 0) : y1 + dy, max(x0 - dx, 0) : x1 + dx].sum(dtype=float)
-            score -= terms.ring[y0:y1, x0:x1].sum(dtype=float)
+            score += score_maps.ring[max(y0 - dy, 0) : y1 + dy, max(x0 - dx, 0) : x1 + dx].sum(dtype=float)
+            score -= score_maps.ring[y0:y1, x0:x1].sum(dtype=float)
         rows.append(
-            (x0, y0, x1, y1, score + (0 if terms.sizes is None else float(terms.sizes[y1 - y0, x1 - x0])))
+            (
+                x0,
+                y0,
+                x1,
+                y1,
+                score + (0 if score_maps.sizes is None else float(score_maps.sizes[y1 - y0, x1 - x0])),
+            )
         )
     table = np.array(rows)
     return Boxes.of(10 * table[:, :4], label, found.final_scores(label, table[:, 4]), position)
@@ -115,7 +121,7 @@ class TestExactness:
 
 @pytest.mark.parametrize("log_odds", [-2000, -40, -3, 0, 3, 40, 300])
 def test_probabilities_keep_the_smallest_difference_of_scores(log_odds):
-    lower, higher = probability([log_odds, log_odds + 0.1 * 2**-20])
+    lower, higher = heavy_tailed_sigmoid([log_odds, log_odds + 0.1 * 2**-20])
     assert 0 < lower < higher < 1
     assert log_odds - 0.01 * (1 + abs(log_odds)) < log_odds_below(lower) < log_odds
 
@@ -144,6 +150,6 @@ def test_a_newer_model_is_refused_and_an_older_one_keeps_its_scores_but_is_not_c
 
 def test_a_group_shares_a_fold():
     known = tuple(replace(each, group=str(n // 4)) for n, each in enumerate(examples("t", 24)))
-    views = label_views(TrainingSet(known, LABELS), 0, RULE, searcher("default").description)
-    assert len({(view.position // 4, view.fold) for view in views}) == 6
-    assert {view.fold for view in views} == {0, 1, 2}
+    images = labelled_grids(TrainingSet(known, LABELS), 0, RULE, searcher("default").features)
+    assert len({(image.position // 4, image.fold) for image in images}) == 6
+    assert {image.fold for image in images} == {0, 1, 2}

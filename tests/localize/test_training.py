@@ -82,7 +82,7 @@ class TestThinTruth:
             replace(each, truth=Boxes.of(each.truth.box, each.truth.label, flag=flags[number % 3]))
             for number, each in enumerate(KNOWN[:9])
         ]
-        too_small = train(KNOWN[:9], rule=RULE.model_copy(update={"min_height": 100}), **settings)
+        too_small = train(KNOWN[:9], eval_settings=RULE.model_copy(update={"min_height": 100}), **settings)
         assert not len(finds(train(flagged, **settings)))
         assert not len(finds(too_small))
         assert not len(finds(train([only(each, slice(0)) for each in KNOWN[:3]], **settings)))

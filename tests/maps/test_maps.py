@@ -28,7 +28,7 @@ def test_every_map_has_the_same_cells(size, shape):
     assert MAPS.keys() == MAP_CHANNELS.keys() == MAP_MEANINGS.keys()
     for name, layer in compute_maps(rgb, MAPS).items():
         assert (layer.shape, layer.dtype) == ((*shape, MAP_CHANNELS[name]), np.uint8)
-        np.testing.assert_array_equal(layer, MAPS[name](np.asfortranarray(rgb)))
+        np.testing.assert_array_equal(layer, compute_maps(np.asfortranarray(rgb), [name])[name])
 
 
 @pytest.mark.parametrize("image", [noise(9, 9)[..., 0], noise(9, 9) / 255, noise(0, 9)])

@@ -5,9 +5,9 @@ import pytest
 
 from ctxdask.core.scene import TrainingSet
 from ctxdask.maps.duplicates import SIGNATURE_SHAPE
-from ctxdask.rescoring.groundwork import lay_groundwork
-from ctxdask.rescoring.overfit import detector_profile
-from ctxdask.rescoring.trust import fairly_chosen, gaining_labels
+from ctxdask.rescoring.leakage import detector_profile
+from ctxdask.rescoring.selection import improved_in_other_folds, labels_improved
+from ctxdask.rescoring.training_data import match_and_calibrate
 from tests.rescoring.streets import LABELS, RULE, gain, streets, train
 
 
@@ -41,16 +41,20 @@ def test_a_few_cameras_still_train_and_say_what_the_figure_means(cameras, note):
 
 
 def test_a_label_that_gains_in_one_fold_alone_does_not_count_there():
-    ground = lay_groundwork(RULE, TrainingSet(tuple(streets(range(40))), LABELS))
+    ground = match_and_calibrate(RULE, TrainingSet(tuple(streets(range(40))), LABELS))
     found, fold = ground.detections, ground.fold[ground.detections.image]
     log_odds = ground.log_odds + (4.0 * ground.outcome - 2) * ((found.label == 0) | (fold == 0))
-    assert gaining_labels(ground, log_odds, RULE, 2).all()
-    np.testing.assert_array_equal(fairly_chosen(ground, log_odds, RULE, 2), (found.label == 0) | (fold != 0))
+    assert labels_improved(ground, log_odds, RULE, 2).all()
+    np.testing.assert_array_equal(
+        improved_in_other_folds(ground, log_odds, RULE, 2), (found.label == 0) | (fold != 0)
+    )
 
 
 def test_copies_do_not_shrink_the_errors_of_the_detectors_habits():
     def errors(known_by):
-        ground = lay_groundwork(RULE, TrainingSet(tuple(frames(streets(range(20)), 9, known_by)), LABELS))
+        ground = match_and_calibrate(
+            RULE, TrainingSet(tuple(frames(streets(range(20)), 9, known_by)), LABELS)
+        )
         return np.array(detector_profile(ground, RULE)["habits"][1])
 
     np.testing.assert_allclose(errors("pixels"), 3 * errors("nothing"))

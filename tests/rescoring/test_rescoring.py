@@ -11,12 +11,12 @@ from ctxdask.core.errors import InputError
 from ctxdask.core.scene import Scene
 from ctxdask.metrics.calibration import calibration
 from ctxdask.metrics.matching import match
-from ctxdask.rescoring import groundwork
+from ctxdask.rescoring import training_data
+from ctxdask.rescoring.leakage import shift_warning
 from ctxdask.rescoring.model import Rescorer
-from ctxdask.rescoring.overfit import seen_training_note
-from ctxdask.rescoring.report import best_f1_thresholds
 from ctxdask.rescoring.settings import RescoreSettings
 from ctxdask.rescoring.training import training_steps
+from ctxdask.rescoring.validation import best_f1_thresholds
 from tests.rescoring.streets import (
     LABELS,
     RULE,
@@ -67,7 +67,7 @@ def test_the_model_is_numbers_and_strict_json_with_one_size_per_dimension(fitted
 def test_steps_can_be_sent_to_workers_and_follow_what_they_need():
     steps = pickle.loads(pickle.dumps(training_steps(RescoreSettings(features="dinov2"), RULE, LABELS)))
     for position, step in enumerate(steps):
-        assert set(step.needs) <= {earlier.key for earlier in steps[:position]}
+        assert set(step.dependencies) <= {earlier.key for earlier in steps[:position]}
 
 
 @pytest.mark.parametrize("fusion", FUSIONS)
@@ -195,9 +195,9 @@ def test_partial_labels_need_verdicts_of_no():
 
 
 def test_the_cap_on_detections_takes_from_the_crowded_images(monkeypatch):
-    monkeypatch.setattr(groundwork, "MAX_DETECTIONS", 50)
-    assert groundwork._even_share([2, 100, 8, 30]) == 20
-    assert groundwork._even_share([2, 8, 30]) == 30
+    monkeypatch.setattr(training_data, "MAX_DETECTIONS", 50)
+    assert training_data._even_share([2, 100, 8, 30]) == 20
+    assert training_data._even_share([2, 8, 30]) == 30
 
 
 def test_best_f1_thresholds_against_trying_every_score():
@@ -213,10 +213,10 @@ def test_best_f1_thresholds_against_trying_every_score():
 
 
 def test_a_detector_that_saw_the_training_images_is_noticed(fitted):
-    assert seen_training_note(fitted, tables(NEW)[1], len(NEW)) is None
+    assert shift_warning(fitted, tables(NEW)[1], len(NEW)) is None
     for boost, perfect in (2, False), (6, True):
         seen = train(with_scores(TRAIN, lambda s, by=boost: s + by * (np.arange(20) < 5)), **QUICK)
-        assert "held-out" in seen_training_note(seen, tables(NEW)[1], len(NEW))
+        assert "held-out" in shift_warning(seen, tables(NEW)[1], len(NEW))
         assert any("nearly perfect" in note for note in seen.info["notes"]) == perfect
 
 

@@ -1,0 +1,1 @@
+"""General learners on arrays, for what scikit-learn does not offer."""
