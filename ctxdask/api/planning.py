@@ -10,6 +10,7 @@ from ctxdask.core.errors import InputError
 from ctxdask.core.messages import did_you_mean
 from ctxdask.detectors.loader import Detector
 from ctxdask.execution.preflight import WorkerRequirements
+from ctxdask.formats.conventions import Conventions
 from ctxdask.formats.split import Split, load_split
 from ctxdask.fs import Location
 from ctxdask.pipeline.models import StoredModel, finished_models, open_model_store
@@ -17,7 +18,7 @@ from ctxdask.pipeline.plan import Plan, SplitPlan, needed_models
 from ctxdask.store.output import Output
 
 
-def _load(job: Job, name: str, data: Data) -> Split:
+def _load(job: Job, name: str, data: Data, like: Conventions) -> Split:
     split = load_split(
         job.locate(data.images),
         truth=[job.locate(path) for path in data.truth],
@@ -25,13 +26,28 @@ def _load(job: Job, name: str, data: Data) -> Split:
         detections=[job.locate(path) for path in data.detections if job.rescore is not None],
         names=job.locate(data.names) if isinstance(data.names, str) else data.names,
         rename=data.rename,
+        like=like,
     )
+    if job.rescore and job.rescore.detector:  # a function may give ids
+        own = {str(n): label for n, label in data.names.items()} if isinstance(data.names, dict) else {}
+        split.conventions.function_names = own or like.function_names
     if not split.images.names:
         raise InputError(f"[{name}] has no images: none were found in {job.locate(data.images)}.")
     for path in (path for path in split.images.paths if not path.isascii()):
         if path.encode(errors="replace").decode() != path:
             raise InputError(f"The name of the image {path!r} is not valid UTF-8. Rename it.")
     return split
+
+
+def _load_splits(job: Job, models: dict[str, StoredModel]) -> dict[str, Split]:
+    """[apply] is read as [train] was, or as the model's [train] was."""
+    about = next((models[name].about for name in ("rescore", "search") if name in models), {})
+    like = Conventions(**about.get("conventions", {}), labels=about.get("labels", []))
+    splits = {}
+    for name, data in job.sections.items():
+        splits[name] = _load(job, name, data, like)
+        like = splits[name].conventions
+    return splits
 
 
 def _training_labels(job: Job, train: Split, met: set[str]) -> tuple[str, ...]:
@@ -78,7 +94,8 @@ def _part(job: Job, data: Data, split: Split, labels: tuple[str, ...]) -> SplitP
     ]
     if others:
         split.with_labels(labels)  # refuses detections of which none has a trained label
-    split = split.with_labels([*labels, *others])
+    only_detected = job.search is None and name is None
+    split = split.with_labels([*labels, *others]).with_unchecked_ignored(only_detected=only_detected)
     part = SplitPlan(
         split, data.complete, None, {}, data.group or (job.train or data).group, data.replace_detections
     )
@@ -88,11 +105,11 @@ def _part(job: Job, data: Data, split: Split, labels: tuple[str, ...]) -> SplitP
         )
     if name is None:
         return part
-    # HOG finds people, whatever the truth calls them; a function may give ids.
+    # HOG finds people, whatever the truth calls them.
     rename = {"person": labels[0]} if name == "hog" and len(labels) == 1 else {}
-    if isinstance(data.names, dict):
-        rename |= {str(number): data.rename.get(label, label) for number, label in data.names.items()}
-    return replace(part, detector=Detector(name, job.locate(".")), rename=rename | data.rename)
+    given = split.conventions.rename
+    rename |= {number: given.get(label, label) for number, label in split.conventions.function_names.items()}
+    return replace(part, detector=Detector(name, job.locate(".")), rename=rename | given)
 
 
 def _require_verdicts(job: Job, train: Split) -> None:
@@ -114,7 +131,7 @@ def _with_training_category_ids(apply: SplitPlan, train: SplitPlan) -> SplitPlan
 def make_plan(job: Job) -> Plan:
     model = open_model_store(Location(job.locate(job.model))) if job.model else None
     models = finished_models(model) if model else {}
-    splits = {name: _load(job, name, data) for name, data in job.sections.items()}
+    splits = _load_splits(job, models)
     met = {label for split in splits.values() for label in split.labels}
     labels = _model_labels(job, models) if model else _training_labels(job, splits["train"], met)
     parts = {name: _part(job, data, splits.pop(name), labels) for name, data in job.sections.items()}

@@ -36,7 +36,6 @@ class LabelNamer:
     def __post_init__(self) -> None:
         self._given = read_names(self.names) if self.names else {}
         self.rename = self.settled.rename = dict(self.rename or self.earlier.rename)
-        self.settled.names_given = bool(self._given)
 
     def name_truth(self, truth: Sequence[Annotations], detections: Sequence[Annotations]) -> None:
         # A key of `rename` that the detector's own list lacks can only mean the truth, as species to animal.
@@ -97,6 +96,7 @@ class LabelNamer:
         if source.names or not source.labels:
             return source.names
         if self._given:
+            self.settled.names_given = True
             return self._choose(source, self._numberings(source), comparison)
         kin = [other.names for other in truth if other.format is source.format]
         earlier = self.earlier.detection_names.get(source.format.name, {})

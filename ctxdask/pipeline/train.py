@@ -104,6 +104,8 @@ class Trainer:
             "training_images": len(sample.places),
             "has_detections": sample.with_detections,
         }
+        if conventions := self.plan.parts["train"].split.conventions.for_model(sample.with_detections):
+            about["conventions"] = conventions
         key = fingerprint(about, sample.fingerprint(versions))
 
         def graph(target: Group) -> list[Step]:

@@ -59,3 +59,25 @@ def test_flagged_truth_is_neither_learned_from_nor_missed(clean, finished, flag)
     assert ours["before"] == theirs["before"]
     assert ours["training"]["before"] == theirs["training"]["before"]
     assert ours["after"]["labels"] == pytest.approx(theirs["after"]["labels"], abs=1e-9)
+
+
+def test_apply_reads_ids_as_train_settled_them_also_through_a_model(clean, finished):
+    labels = sorted(set(pd.read_csv(finished.folder / "train/truth.csv").label))
+    (finished.folder / "data.yaml").write_text(f"names: {[*labels, 'never found']}")
+    for name in ("train", "apply"):
+        results = [
+            {
+                "image_id": row.image,
+                "category_id": labels.index(row.label) + 1,
+                "bbox": [row.x0, row.y0, row.x1 - row.x0, row.y1 - row.y0],
+                "score": row.score,
+            }
+            for row in pd.read_csv(finished.folder / name / "detections.csv").itertuples()
+        ]
+        (finished.folder / f"{name}.json").write_text(json.dumps(results))
+    apply = {"search": None, "apply__detections": "apply.json", "apply__truth": []}
+    finished.run(**apply, train__detections="train.json", train__names="data.yaml")
+    finished.run(**apply, train=None, model="out", output="again")
+    expected = clean.table("rescored").label.value_counts().to_dict()
+    for output in ("out", "again"):
+        assert finished.table("rescored", output).label.value_counts().to_dict() == expected
