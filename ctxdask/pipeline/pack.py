@@ -24,9 +24,10 @@ def _label_ranks(label: np.ndarray) -> np.ndarray:
     return rank
 
 
-def _image_columns(blocks: Sequence[ImageBlock], places: np.ndarray) -> dict[str, Any]:
-    columns = {
+def _image_columns(blocks: Sequence[ImageBlock], paths: Sequence[str], places: np.ndarray) -> dict[str, Any]:
+    columns: dict[str, Any] = {
         "image_name": np.empty(len(places), object),
+        "image_path": [paths[place] for place in places.tolist()],
         "image_width": np.zeros(len(places), np.int32),
         "image_height": np.zeros(len(places), np.int32),
         "image_failed": np.zeros(len(places), bool),
@@ -44,7 +45,7 @@ def _image_columns(blocks: Sequence[ImageBlock], places: np.ndarray) -> dict[str
 
 
 def _pack(
-    target: Group, key: str, blocks: Sequence[ImageBlock], table: ResultTable,
+    target: Group, key: str, blocks: Sequence[ImageBlock], paths: Sequence[str], table: ResultTable,
     labels: Sequence[str], top: int | None, parts: Sequence[str],
 ) -> BlockManifest:  # fmt: skip
     def columns() -> Iterator[tuple[Variable, Any]]:
@@ -57,7 +58,7 @@ def _pack(
         places = np.flatnonzero(has_rows := np.bincount(boxes.image) > 0)
         image = (np.cumsum(has_rows, dtype=np.int32) - 1)[boxes.image]
         values = {**vars(boxes), "image": image, "rank": rank, "label_name": labels}
-        yield from schema.fill(schema.RANKED, **values, **_image_columns(blocks, places))
+        yield from schema.fill(schema.RANKED, **values, **_image_columns(blocks, paths, places))
         del boxes, values, image, rank
         if parts:
             yield schema.PART, parts
@@ -72,10 +73,10 @@ def pack_stage(
     top: int | None = None, parts: Sequence[str] = (),
 ) -> GraphStage:  # fmt: skip
     """The stage that keeps each label's `top` rows. `parts` names the contributions, if the table has any."""
-    key = fingerprint(dataset.fingerprint([table.source]), top)
-    blocks = list(dataset.blocks.values())
+    key = fingerprint(dataset.fingerprint([table.source]), top, [column.name for column in schema.RANKED])
+    blocks, paths = list(dataset.blocks.values()), dataset.part.split.images.paths
 
     def graph(group: Group) -> list[Step]:
-        return [Step("pack", partial(_pack, group, key, blocks, table, labels, top, parts))]
+        return [Step("pack", partial(_pack, group, key, blocks, paths, table, labels, top, parts))]
 
     return GraphStage(dataset.store, table.name, key, graph, lambda _: attributes)

@@ -42,6 +42,8 @@ class ResultReader:
             "image_height": np.int32,
             "image_failed": bool,
         }
+        if "image_path" in self._mark.variables:  # format 1 lacks it
+            kinds["image_path"] = object
         columns: dict[str, np.ndarray] = {name: np.empty(len(numbers), kind) for name, kind in kinds.items()}
         chunks, within = np.divmod(numbers, TABLE_CHUNK_ROWS)
         for chunk in np.unique(chunks).tolist():

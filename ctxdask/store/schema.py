@@ -74,6 +74,7 @@ RANKED = (
     Variable("rank", ("row",), "int64", "place among the label's boxes, 0 for the best"),
     Variable("label_name", ("labels",), "str", "the model's labels"),
     Variable("image_name", ("images",), "str", "the images that have rows, in name order"),
+    Variable("image_path", ("images",), "str", "each one's file, below the image folder"),
     Variable("image_width", ("images",), "int32", "pixels across; 0 if the image could not be decoded"),
     Variable("image_height", ("images",), "int32", "pixels down; 0 if the image could not be decoded"),
     Variable("image_failed", ("images",), "bool", "true if the image failed, so its boxes had no context"),

@@ -64,7 +64,7 @@ def test_the_table_names_the_main_cues_and_fits_a_screen(cli, clean):
     assert cli("query", clean.output, "rescored", "--min-score", 2)[1].split() == header.split()
 
 
-@pytest.mark.parametrize("form", ["csv", "coco", "voc", "yolo"])
+@pytest.mark.parametrize("form", ["csv", "coco", "voc", "yolo", "parquet"])
 def test_every_export_evaluates_to_the_jobs_figure(cli, clean, tmp_path, form):
     path = tmp_path / {"csv": "out.csv", "coco": "out.json"}.get(form, "out")
     _, out, _ = cli(
@@ -72,6 +72,8 @@ def test_every_export_evaluates_to_the_jobs_figure(cli, clean, tmp_path, form):
     )
     if path.suffix:
         path.write_text(out)
+    if form == "coco":
+        assert json.loads(out)[0]["file_name"].endswith(".jpg")
     files = ["--truth", clean.folder / "apply/truth.csv", "--images", clean.folder / "apply/images"]
     _, out, _ = cli("evaluate", *files, "--detections", path, "--protocol", "voc12", "--json")
     assert json.loads(out)["labels"] == pytest.approx(clean.metrics()["rescore"]["after"]["labels"])
