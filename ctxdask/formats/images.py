@@ -54,6 +54,7 @@ class ImageList:
     paths: StringArray  # below the folder
     sizes: np.ndarray  # int64 bytes
     stamps: StringArray  # the ETag, or else the time of modification
+    shapes: np.ndarray | None = None  # (n, 2) upright width and height, if an index has them; 0 if unknown
 
     @classmethod
     def of(cls, paths: Sequence[str]) -> "ImageList":
@@ -68,7 +69,8 @@ class ImageList:
     def take(self, rows: np.ndarray) -> Self:
         """The images at these positions."""
         names = np.array(self.names, object)[rows].tolist()
-        return type(self)(names, self.paths.take(rows), self.sizes[rows], self.stamps.take(rows))
+        shapes = None if self.shapes is None else self.shapes[rows]
+        return type(self)(names, self.paths.take(rows), self.sizes[rows], self.stamps.take(rows), shapes)
 
 
 def _in_name_order(paths: StringArray, sizes: np.ndarray, stamps: StringArray) -> ImageList:

@@ -32,14 +32,16 @@ class Selection(NamedTuple):
 
 
 def select(
-    folder: Location | None, truth: Sequence[Annotations], detections: Sequence[Annotations],
-    subset: Location | None, earlier: Conventions, settled: Conventions, notes: list[str],
+    folder: Location | None, listing: ImageList | None, truth: Sequence[Annotations],
+    detections: Sequence[Annotations], subset: Location | None, earlier: Conventions, settled: Conventions,
+    notes: list[str],
 ) -> Selection:  # fmt: skip
     """The listed images, else those that the truth covers, else all. Strays are noted or refused."""
     listed = read_list(subset) if subset else []
-    if not folder and len(truth) == 1 and truth[0].format.covers_folder:
+    if not folder and listing is None and len(truth) == 1 and truth[0].format.covers_folder:
         folder = sibling_folder(truth[0].location, "labels", "images")
-    images = list_images(folder) if folder else _images_named(truth, detections, listed)
+    if (images := listing) is None:
+        images = list_images(folder) if folder else _images_named(truth, detections, listed)
     if not images:
         raise InputError(
             f"{folder}: holds no image (JPEG, PNG, TIFF or another usual kind)"

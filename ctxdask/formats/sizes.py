@@ -26,11 +26,18 @@ class ImageSizes:
         self.images, self.folder = images, folder
         self.known = np.zeros((len(images), 2), np.float32)  # 0 where none is
         self.nominal = False  # some boxes are in thousandths of the sides, for want of a size
-        self._unread = np.full(len(images), folder is not None)
+        self._unread = np.full(len(images), folder is not None and images.shapes is None)
         for source, positions in placed[::-1]:
             if source.sizes is not None:
                 rows = (positions >= 0) & (source.sizes > 0).all(axis=1)
                 self.known[positions[rows]] = source.sizes[rows]
+        if images.shapes is not None:
+            np.copyto(self.known, images.shapes, where=images.shapes > 0)
+
+    @property
+    def measured(self) -> bool:
+        """Whether sizes come from the images themselves."""
+        return self.folder is not None or self.images.shapes is not None
 
     def of(self, positions: np.ndarray) -> np.ndarray:
         """(n, 2) sizes of these images; 0 where none is known."""
@@ -81,7 +88,7 @@ def to_pixels(placed: Sequence[Placed], sizes: ImageSizes, notes: list[str]) -> 
         unknown = scaled[~sizes.of(scaled).all(axis=1)]
         if len(unknown):
             names = format_names([sizes.images.names[n] for n in unknown])
-            if sizes.folder or not absolute:
+            if sizes.measured or not absolute:
                 sizes.known[unknown], sizes.nominal = NOMINAL_SIDE, True
                 notes.append(
                     f"the size of {pluralize(len(unknown), 'image')} is unknown, so boxes and their heights "
@@ -121,7 +128,7 @@ def _implied_size(relative: Placed, absolute: Placed) -> tuple[int, int] | None:
 
 
 def _check_stated(source: Annotations, positions: np.ndarray, sizes: ImageSizes) -> None:
-    if source.sizes is None or not sizes.folder:
+    if source.sizes is None or not sizes.measured:
         return
     rows = np.flatnonzero(with_boxes(source, positions) & (source.sizes > 0).all(axis=1))
     stated, actual = source.sizes[rows], sizes.of(positions[rows])

@@ -104,11 +104,13 @@ def load_split(
     images: str | None, *, truth: Sequence[str] = (), subset: str | None = None,
     detections: Sequence[str] = (), names: str | Mapping[int, str] | None = None,
     rename: Mapping[str, str] | None = None, like: Conventions | None = None,
+    listing: ImageList | None = None,
 ) -> Split:  # fmt: skip
     """Read the images that `subset` lists, else those that the truth covers, else the whole folder.
 
     `names` gives label names to files that hold only ids, and `rename` maps the detector's to the truth's.
     Without `images`, the other files name the images. What the files leave open is read `like` another split.
+    A `listing` stands in for that of the folder; if it has shapes, no image is opened.
     """
     folder = Location(images) if images else None
     earlier, settled = like or Conventions(), Conventions()
@@ -120,7 +122,8 @@ def load_split(
     namer = LabelNamer(names, rename or {}, earlier, settled)
     namer.name_truth(true, scored)
     notes: list[str] = []
-    chosen = select(folder, true, scored, Location(subset) if subset else None, earlier, settled, notes)
+    listed = Location(subset) if subset else None
+    chosen = select(folder, listing, true, scored, listed, earlier, settled, notes)
     placed = [*chosen.truth, *chosen.detections]
     sizes = ImageSizes(chosen.images, chosen.folder, placed)
     to_pixels(placed, sizes, notes)

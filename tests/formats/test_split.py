@@ -1,6 +1,9 @@
 """Putting images, truth and detections together."""
 
+from dataclasses import replace
+
 import fsspec
+import numpy as np
 import pytest
 
 from ctxdask.core.boxes import Flag
@@ -149,3 +152,14 @@ def test_messages_hold_no_password():
 def test_both_unicode_forms_are_one_label(files):
     files.write("t.csv", table("b,caf\u00e9", "b,cafe\u0301"))
     assert files.load("t.csv").labels == ("café",)
+
+
+@pytest.mark.parametrize("images", ["gone", None])
+def test_a_listing_with_shapes_needs_no_image(files, images):
+    listing = replace(ImageList.of(["a.jpg", "c.jpg"]), shapes=np.array([[10, 10], [200, 100]]))
+    files.write("t/c.txt", "0 .5 .5 .2 .2")
+    options = {"images": images, "listing": listing, "subset": files.write("list.txt", "c")}
+    assert files.truth("t", **options) == [("c", "0", Flag.COUNTED, 80, 40, 120, 60)]
+    files.write("t.csv", table("c,cat,20,10", extra=",width,height"))
+    with pytest.raises(InputError, match="which is 200x100"):
+        files.load("t.csv", **options)
