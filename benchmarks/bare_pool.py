@@ -12,7 +12,7 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Fitted, Step
 from ctxdask.core.random import hash_order
 from ctxdask.core.scene import Example, Scene, TrainingSet
-from ctxdask.features import index
+from ctxdask.features import registry
 from ctxdask.formats.split import Split
 from ctxdask.localize import training as search_training
 from ctxdask.localize.model import Searcher
@@ -81,10 +81,10 @@ def run_bare(plan: Plan, cells: int, workers: int) -> np.ndarray:
     assert plan.search is not None
     shared.update({name: part.split for name, part in plan.parts.items()}, per_image=plan.search.per_image)
     train = shared["train"]
-    spec = index.IndexSpec("sift", cells, plan.search.words)
-    sampled = sorted(hash_order(train.images.names, plan.seed, "vocabulary")[: index.SAMPLE_IMAGES["sift"]])
+    spec = registry.FeatureSpec("sift", cells, plan.search.words)
+    sampled = sorted(hash_order(train.images.names, plan.seed, "vocabulary")[: registry.SIFT.sample_images])
     samples = np.concatenate(_over_images(workers, DescriptorSampler(spec, plan.seed), "train", sampled))
-    extractor = Extractor(plan.rescore.layers, (index.fit_vocabulary(spec, samples, plan.seed),))
+    extractor = Extractor(plan.rescore.layers, (registry.fit_vocabulary(spec, samples, plan.seed),))
     scenes = {}
     for name in plan.parts:
         names = shared[name].images.names

@@ -26,7 +26,7 @@ from ctxdask.core.fitted import run_steps
 from ctxdask.core.jit import kernel
 from ctxdask.core.scene import Example, Scene, TrainingSet
 from ctxdask.core.simd import LANES, broadcast, load, reduce_max
-from ctxdask.features.index import Indexer, IndexSpec, fit_vocabulary, sample_descriptors
+from ctxdask.features import FeatureEncoder, FeatureSpec, fit_vocabulary, sample_descriptors
 from ctxdask.formats.images import decode_image
 from ctxdask.formats.split import load_split
 from ctxdask.localize.best_box import best_box
@@ -54,12 +54,12 @@ def read_images(voc, part, count):
 
 
 def indexed_examples(voc):
-    spec, rng = IndexSpec(), np.random.default_rng(0)
+    spec, rng = FeatureSpec(), np.random.default_rng(0)
     samples = [sample_descriptors(spec, rgb, rng) for _, rgb, _ in read_images(voc, "train", CODEBOOK_IMAGES)]
-    indexer = Indexer(fit_vocabulary(spec, np.concatenate(samples), 0))
+    encoder = FeatureEncoder(fit_vocabulary(spec, np.concatenate(samples), 0))
     return [
         tuple(
-            Example(Scene(name, rgb.shape[1], rgb.shape[0], indexer.index([rgb])[0]), truth, Boxes.of())
+            Example(Scene(name, rgb.shape[1], rgb.shape[0], encoder.encode([rgb])[0]), truth, Boxes.of())
             for name, rgb, truth in read_images(voc, part, count)
         )
         for part, count in (("train", TRAINING_IMAGES), ("val", SEARCHED_IMAGES))

@@ -1,6 +1,5 @@
 """Each image's cost on one core, beside its peers: python benchmarks/one_image.py DATA"""
 
-import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -14,16 +13,14 @@ from threadpoolctl import threadpool_limits
 import ctxdask
 from ctxdask.core.boxes import CORNERS
 from ctxdask.core.fitted import Fitted
-from ctxdask.features import dinov2
+from ctxdask.features import FeatureEncoder
 from ctxdask.features.grid import grid_shape, resized
-from ctxdask.features.index import Indexer
 from ctxdask.features.sift import CELL_PIXELS
 from ctxdask.formats.images import decode_image
 from ctxdask.fs import Location
 from ctxdask.pipeline.models import finished_models, open_model_store
 
 IMAGES, SLOW_IMAGES = 30, 4
-DEEP_CELLS = 28
 LARGE = (4000, 3000)
 
 
@@ -58,33 +55,15 @@ def opencv_words(vocabulary: Fitted) -> Callable[[np.ndarray], object]:
     return words
 
 
-def transformers_loop() -> Callable[[np.ndarray], object]:
-    import torch
-    from transformers import AutoModel
-
-    torch.set_num_threads(1)
-    network = AutoModel.from_pretrained(dinov2.DEFAULT_MODEL).eval()
-
-    @torch.inference_mode()
-    def embed(rgb: np.ndarray) -> object:
-        pixels = resized(rgb, grid_shape(*rgb.shape[:2], DEEP_CELLS), network.config.patch_size)
-        return network(torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255)
-
-    return embed
-
-
 def beside_peers(vocabulary: Fitted, photos: Sequence[np.ndarray]) -> Iterator[list[str]]:
     def row(name: str, items: Sequence, *functions: Callable) -> list[str]:
         ours, peer = (1e3 * seconds_each(function, items) for function in functions)
         return [name, f"{ours:.1f}", f"{peer:.1f}", f"{peer / ours:.1f}"]
 
-    indexer = Indexer(vocabulary)
+    encoder = FeatureEncoder(vocabulary)
     yield row(
-        "SIFT words, beside OpenCV", photos[:10], lambda rgb: indexer.index([rgb]), opencv_words(vocabulary)
+        "SIFT words, beside OpenCV", photos[:10], lambda rgb: encoder.encode([rgb]), opencv_words(vocabulary)
     )
-    if importlib.util.find_spec("transformers"):
-        deep = lambda rgb: dinov2.embed(rgb, DEEP_CELLS), transformers_loop()
-        yield row("DINOv2, beside transformers", photos[:SLOW_IMAGES], *deep)
 
 
 def by_kind(

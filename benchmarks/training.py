@@ -16,7 +16,7 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import run_steps
 from ctxdask.core.random import hash_order, keyed_rng
 from ctxdask.core.scene import Example, Scene, TrainingSet
-from ctxdask.features.index import IndexSpec, fit_vocabulary
+from ctxdask.features import FeatureSpec, fit_vocabulary
 from ctxdask.localize import training as search_training
 from ctxdask.pipeline.extract.extractor import DescriptorSampler, Extractor
 from ctxdask.pipeline.plan import Plan
@@ -29,7 +29,7 @@ METHODS = {"rescore": rescore_training, "search": search_training}
 
 def sample_of(plan: Plan) -> TrainingSet:
     assert plan.rescore is not None
-    split, spec = plan.parts["train"].split, IndexSpec()
+    split, spec = plan.parts["train"].split, FeatureSpec()
     places = sorted(hash_order(split.images.names, plan.seed, "benchmark")[:IMAGES])
     files = [(split.images.names[p], Path(split.folder, split.images.paths[p]).read_bytes()) for p in places]
     vocabulary = fit_vocabulary(

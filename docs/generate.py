@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from ctxdask.api.job import Data, Job
-from ctxdask.features.index import LAYERS
+from ctxdask.features import BACKBONES
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.maps.layers import MAP_MEANINGS
 from ctxdask.metrics.settings import EvaluateSettings
@@ -61,7 +61,11 @@ def group(title: str, variables: Iterable[Variable], first: Sequence[str] = ("bl
 
 
 def store_page() -> list[str]:
-    grids = [[f"`{name}`", np.dtype(dtype).name, meaning] for name, (dtype, _, meaning) in LAYERS.items()]
+    grids = [
+        [f"`{name}`", np.dtype(dtype).name, meaning]
+        for backbone in BACKBONES.values()
+        for name, (dtype, _, meaning, _) in backbone.layers.items()
+    ]
     return [
         f"# Store format {FORMAT_VERSION}",
         "The groups of `train.zarr` and `apply.zarr`. [Results](results.md) explains blocks and slots. In\n"

@@ -164,11 +164,5 @@ def make_plan(job: Job) -> Plan:
 
 
 def worker_requirements(plan: Plan) -> WorkerRequirements:
-    if plan.model:
-        models = finished_models(plan.model)
-        deep = any("dinov2" in models[job].about["vocabularies"] for job in plan.needed_models)
-    else:
-        deep = any(section.features == "dinov2" for section in plan.jobs.values())
     objects = [(Location(str(part.split.folder)), part.split.images.paths[0]) for part in plan.parts.values()]
-    extras = (("torch", "deep"), ("transformers", "deep")) if deep else ()
-    return WorkerRequirements(extras, (*objects, (plan.output.folder, ".ctxdask")))
+    return WorkerRequirements(objects=(*objects, (plan.output.folder, ".ctxdask")))

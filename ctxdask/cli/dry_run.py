@@ -10,12 +10,13 @@ from ctxdask.api.planning import make_plan
 from ctxdask.core.boxes import Flag
 from ctxdask.core.messages import pluralize
 from ctxdask.execution.dry_run import PendingStage, pending_stages
+from ctxdask.features import BACKBONES
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.sample import MOST_IMAGES
 from ctxdask.pipeline.stages import run_stages
 
 # Seconds of one core and bytes stored, for a photograph of 500x375 with 20 labels.
-_DECODING = {"maps": (0.008, 36_000), "sift": (0.009, 17_000), "dinov2": (0.4, 62_000), "detector": (0.2, 0)}
+_DECODING = {"maps": (0.008, 36_000), "detector": (0.2, 0)} | {name: b.cost for name, b in BACKBONES.items()}
 _PER_TRAINING_IMAGE = {"rescore": 0.015, "search": 0.035}
 _PER_APPLIED_IMAGE = {"rescore": 0.004, "search": 0.008}
 _BYTES_PER_DETECTION = 150

@@ -5,6 +5,7 @@ import numpy as np
 from ctxdask.context.pooling import grid_means
 from ctxdask.core.scene import Scene
 from ctxdask.cues.linear import LinearCue
+from ctxdask.features.projection import LEADING_CHANNELS
 
 _LINES = (0, 0.25, 0.75, 1)
 
@@ -13,7 +14,8 @@ class DeepBoxCue(LinearCue):
     """The SVM on the patches' means in the box's centre, edges and corners. Left and right count as one."""
 
     def describe(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
-        means = grid_means(scene.layers["patches"], (scene.width, scene.height), boxes, _LINES, _LINES)
+        patches = scene.layers["patches"][..., :LEADING_CHANNELS]
+        means = grid_means(patches, (scene.width, scene.height), boxes, _LINES, _LINES)
         sides = (means[:, :, 0] + means[:, :, 2]) / 2
         return np.concatenate([sides, means[:, :, 1]], axis=1).reshape(len(boxes), 6 * means.shape[-1])
 

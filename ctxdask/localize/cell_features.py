@@ -11,7 +11,7 @@ from ctxdask.core.jit import inlined, kernel
 from ctxdask.core.scene import Scene
 from ctxdask.core.simd import LANES, broadcast, masked_load, store
 from ctxdask.features.colour import COLOURS
-from ctxdask.features.projection import CHANNELS, UNIT
+from ctxdask.features.projection import LEADING_CHANNELS, UNIT
 
 
 def _cells(scene: Scene) -> np.ndarray:
@@ -61,12 +61,12 @@ class BagOfWords:
 class PatchEmbeddings:
     """Whitened DINOv2 features."""
 
-    size: ClassVar[int] = CHANNELS
+    size: ClassVar[int] = LEADING_CHANNELS
     layers: ClassVar[tuple[str, ...]] = ("patches", "gist")
 
     def vectors(self, scene: Scene, groups: np.ndarray | None = None) -> Any:
         """Dense (n, size): each cell, row by row, or the mean of each of (n, k) groups of cells."""
-        cells = scene.layers["patches"].reshape(-1, CHANNELS)
+        cells = scene.layers["patches"][..., : self.size].reshape(-1, self.size)
         return (cells if groups is None else cells[groups].mean(axis=1, dtype="f4")) * np.float32(1 / UNIT)
 
     def project(self, scene: Scene, weights: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ class SearchSettings(Settings):
     preset: Literal["paper"] | None = None
     """"paper" is Blaschko and Lampert's published method. Other keys override it."""
     features: Literal["sift", "dinov2"] = "sift"
-    """What describes a cell. "dinov2" is far more accurate, and needs the `deep` extra."""
+    """What describes a cell. "dinov2" is far more accurate."""
     cells: Annotated[int, Field(ge=1, le=256)] | None = None
     """Cells on an image's longer side. By default it suits the size of the training boxes."""
     words: Annotated[int, Field(ge=1, le=65536)] = 3000

@@ -11,7 +11,6 @@ from ctxdask.store.group import BlockManifest, CorruptionError, Group, fingerpri
 from ctxdask.store.models import read_model
 from ctxdask.store.root import Store
 
-FEATURES_OF_LAYER = {"words": "sift", "patches": "dinov2", "gist": "dinov2"}
 SAMPLE = "sample"  # a vocabulary's note of the image table's rows that it was fitted on
 TRAINING_DIGESTS = "training_digests"
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ctxdask.execution.runner import Runner
 from ctxdask.execution.sandbox import Sandbox
+from ctxdask.features import BACKBONE_OF_LAYER
 from ctxdask.metrics.folds import halves
 from ctxdask.pipeline.extract.detector_check import detector_revision
 from ctxdask.pipeline.extract.spec import ExtractionSpec
@@ -11,7 +12,7 @@ from ctxdask.pipeline.extract.stage import decode_images
 from ctxdask.pipeline.gather import image_groups
 from ctxdask.pipeline.ingest import ingest
 from ctxdask.pipeline.metrics import Metrics, by_key
-from ctxdask.pipeline.models import FEATURES_OF_LAYER, StoredModel, finished_models
+from ctxdask.pipeline.models import StoredModel, finished_models
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.predict import Prediction, untrained_labels
 from ctxdask.pipeline.search import detect_by_search
@@ -87,7 +88,7 @@ class _Pipeline:
 
     def _decode(self) -> None:
         layers, datasets = self._layers(), list(self.datasets.values())
-        kinds = sorted({FEATURES_OF_LAYER[layer] for layer in layers if layer in FEATURES_OF_LAYER})
+        kinds = sorted({BACKBONE_OF_LAYER[layer].name for layer in layers if layer in BACKBONE_OF_LAYER})
         if not self.plan.model:
             for features in kinds:
                 self.models[features] = fit_vocabulary(

@@ -9,13 +9,12 @@ import numpy as np
 
 from ctxdask.core.fitted import Fitted, Parameter, Step
 from ctxdask.execution.runner import GraphStage, Runner
-from ctxdask.features import index
+from ctxdask.features import BACKBONES, CLS_TOKEN_LAYER, FeatureSpec
 from ctxdask.localize import training as search_training
 from ctxdask.localize.settings import TRAINING_KEYS
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.spec import ExtractionSpec
 from ctxdask.pipeline.models import (
-    FEATURES_OF_LAYER,
     TRAINING_DIGESTS,
     StoredModel,
     identity_of,
@@ -31,7 +30,7 @@ from ctxdask.store.schema import MAP_SIDE
 
 
 def search_layers(features: str) -> tuple[str, ...]:
-    return tuple(layer for layer, source in FEATURES_OF_LAYER.items() if source == features)
+    return tuple(BACKBONES[features].layers)
 
 
 def _save(
@@ -82,11 +81,11 @@ class Trainer:
     def _layer_bytes(self, layer: str) -> int:
         """Of a 4:3 image."""
         form = self.extraction.formats[layer]
-        side = (
-            MAP_SIDE if form.is_map else index.Indexer(self.extraction.vocabularies[layer].load()).spec.cells
-        )
+        side = MAP_SIDE if form.is_map else FeatureSpec.of(self.extraction.vocabularies[layer].load()).cells
         return (
-            (1 if layer == "gist" else side * side * 3 // 4) * form.channels * np.dtype(form.dtype).itemsize
+            (1 if layer == CLS_TOKEN_LAYER else side * side * 3 // 4)
+            * form.channels
+            * np.dtype(form.dtype).itemsize
         )
 
     def _stage(

@@ -12,7 +12,7 @@ from ctxdask.core.fitted import Step
 from ctxdask.core.random import hash_order
 from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.execution.sandbox import Sandbox
-from ctxdask.features import index
+from ctxdask.features import registry
 from ctxdask.formats.images import image_size
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.extractor import DescriptorSampler
@@ -40,18 +40,19 @@ def _suitable_cells(features: str, train: BlockedDataset, seed: int) -> int:
                 relative.append(truth.box[truth.image == place] / max(image_size(content)))
         except ImageError:
             continue  # the pass over pixels records it
-    return index.suitable_cells(features, np.concatenate(relative))
+    return registry.suitable_cells(features, np.concatenate(relative))
 
 
 def _fit(
-    group: Group, key: str, spec: index.IndexSpec, seed: int, rows: list[str], *batches: list
+    group: Group, key: str, spec: registry.FeatureSpec, seed: int, rows: list[str], *batches: list
 ) -> BlockManifest:
     results = [result for batch in batches for _, result in batch]
     samples = [result for result in results if not isinstance(result, ImageError)]
     used = [row for row, result in zip(rows, results, strict=True) if not isinstance(result, ImageError)]
-    if not samples:
+    if results and not samples:
         raise InputError(f"None of {len(results)} sampled [train] images could be used: {results[0]}")
-    return write_model(group, key, index.fit_vocabulary(spec, np.concatenate(samples), seed), {SAMPLE: used})
+    descriptors = np.concatenate(samples) if samples else np.empty((0, 0))
+    return write_model(group, key, registry.fit_vocabulary(spec, descriptors, seed), {SAMPLE: used})
 
 
 def _row_names(dataset: BlockedDataset, places: Sequence[int]) -> list[str]:
@@ -84,17 +85,18 @@ def fit_vocabulary(
     settings = plan.search_settings
     # The search's grid is the one grid, unless it is made of other features than these.
     cells = settings.cells if settings.features == features else None
-    own: dict[str, Any] = {"words": settings.words} if features == "sift" else {"network": settings.network}
-    key = fingerprint(index.VERSION, features, cells, own, plan.seed)
+    backbone = registry.BACKBONES[features]
+    own: dict[str, Any] = {name: getattr(settings, name) for name in backbone.settings}
+    key = fingerprint(registry.VERSION, features, cells, own, plan.seed)
     store = plan.output.store("model")
 
     def graph(target: Group) -> list[Step]:
-        spec = index.IndexSpec(features, cells or _suitable_cells(features, train, plan.seed), **own)
+        spec = registry.FeatureSpec(features, cells or _suitable_cells(features, train, plan.seed), **own)
         steps: list[Step] = []
         rows: list[str] = []
         for dataset in [train] if train.part.complete else datasets.values():
             order = hash_order(dataset.part.split.images.names, plan.seed, "vocabulary")
-            places = sorted(order[: index.SAMPLE_IMAGES[features] - len(rows)])
+            places = sorted(order[: backbone.sample_images - len(rows)])
             rows += _row_names(dataset, places)
             sample = partial(process_files, sandbox, DescriptorSampler(spec, plan.seed), dataset.folder)
             for start in range(0, len(places), _IMAGES_PER_TASK):

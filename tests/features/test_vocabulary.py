@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
-from sklearn.decomposition import PCA
+from scipy.spatial.distance import cdist, pdist
 
 from ctxdask.features.codebook import assign_words, fit_codebook
-from ctxdask.features.projection import UNIT, fit_projection, project
+from ctxdask.features.projection import STEP, UNIT, channel_scales, fit_projection, project
 
 
 def test_a_word_is_the_nearest_in_the_nearest_branch():
@@ -24,12 +23,16 @@ def test_with_few_descriptors_each_is_its_own_word(distinct):
     np.testing.assert_allclose(codebook["centres"][assign_words(codebook, points)], points, atol=1e-6)
 
 
-def test_projection_is_whitened_pca():
+def test_projection_whitens_and_its_scales_restore_distances():
     samples = np.random.default_rng(0).normal(3, np.linspace(5, 0.5, 140), (3000, 140))
-    stored = project(fit_projection(samples), samples.reshape(50, 60, 140))
+    fitted = fit_projection(samples)
+    stored = project(fitted, samples)
     assert stored.dtype == np.int8
-    expected = UNIT * PCA(128, whiten=True, svd_solver="full").fit_transform(samples)
-    np.testing.assert_allclose(np.abs(stored.reshape(-1, 128)), np.abs(expected), atol=0.55)
+    assert not (stored % STEP).any()
+    np.testing.assert_allclose(np.cov(stored[:, :140].T / UNIT), np.eye(140), atol=0.02)
+    restored = stored[:50] * channel_scales(fitted)
+    np.testing.assert_allclose(pdist(restored), pdist(samples[:50]), rtol=0.04)
+    assert project(fitted, 1000 * samples).max() == 125
 
 
 def test_projection_of_a_tiny_sample_leaves_unspanned_directions_at_zero():

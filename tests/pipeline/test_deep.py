@@ -10,7 +10,6 @@ DEEP = {"rescore__features": "dinov2", "search__features": "dinov2", "search__ce
 
 
 def test_both_jobs_read_one_deep_grid(finished):
-    pytest.importorskip("transformers")
     made = finished.rerun(**DEEP)
     assert {group for group in made if group.startswith("train")} == {
         "train/decoded",
@@ -28,6 +27,5 @@ def test_both_jobs_read_one_deep_grid(finished):
 
 
 def test_a_deep_network_that_cannot_be_loaded_is_named(finished):
-    pytest.importorskip("transformers")
     with pytest.raises(ctxdask.CtxdaskError, match="cannot load the network"):
         finished.run(**DEEP, search__network=str(finished.folder / "train"))

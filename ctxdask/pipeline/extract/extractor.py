@@ -11,7 +11,7 @@ from ctxdask.core.errors import ImageError
 from ctxdask.core.fitted import Fitted
 from ctxdask.core.random import keyed_rng
 from ctxdask.detectors.loader import Detections, Detector, as_detections
-from ctxdask.features.index import Indexer, IndexSpec, sample_descriptors
+from ctxdask.features import FeatureEncoder, FeatureSpec, gpu_count, sample_descriptors, worker_device
 from ctxdask.formats.images import decode_image
 from ctxdask.maps.duplicates import image_signature, signature_of_colour
 from ctxdask.maps.layers import compute_maps
@@ -28,6 +28,12 @@ class ImageFeatures(NamedTuple):
     detections: Detections | None
 
 
+def _device(vocabulary: Fitted) -> str | None:
+    return (
+        worker_device(0, gpu_count()) if "network" in FeatureEncoder(vocabulary).backbone.settings else None
+    )
+
+
 @dataclass(frozen=True)
 class Extractor:
     """What to compute from each image. Calling it on files' bytes decodes each once."""
@@ -38,8 +44,8 @@ class Extractor:
     signature: bool = False
 
     @cached_property
-    def _indexers(self) -> list[Indexer]:
-        return [Indexer(vocabulary) for vocabulary in self.vocabularies]
+    def _encoders(self) -> list[FeatureEncoder]:
+        return [FeatureEncoder(vocabulary, _device(vocabulary)) for vocabulary in self.vocabularies]
 
     @cached_property
     def _detect(self) -> Callable[[np.ndarray], Any] | None:
@@ -48,15 +54,15 @@ class Extractor:
     def prepare(self) -> int:
         """Load what is slow to load, and say how many images to take at once."""
         self._detect  # noqa: B018  (a detector that cannot be loaded is the job's fault, not an image's)
-        return max((indexer.batch for indexer in self._indexers), default=1)
+        return max((encoder.prepare() for encoder in self._encoders), default=1)
 
     def extract(self, rgbs: Sequence[np.ndarray]) -> list[ImageFeatures]:
         layers = [compute_maps(rgb, self.maps) if self.maps else {} for rgb in rgbs]
         for merged, rgb in zip(layers, rgbs, strict=True) if self.signature else ():
             colour = merged.get("colour")
             merged[SIGNATURE] = image_signature(rgb) if colour is None else signature_of_colour(colour)
-        for indexer in self._indexers:
-            for merged, grids in zip(layers, indexer.index(rgbs), strict=True):
+        for encoder in self._encoders:
+            for merged, grids in zip(layers, encoder.encode(rgbs), strict=True):
                 merged.update(grids)
         # The detector comes last, in case it draws on its input.
         return [
@@ -80,11 +86,11 @@ class Extractor:
 class DescriptorSampler:
     """Draws the descriptors that a vocabulary is fitted on."""
 
-    spec: IndexSpec
+    spec: FeatureSpec
     seed: int
 
     def prepare(self) -> int:
-        # A network that cannot be loaded is the job's fault, not an image's.
+        # A failure to compile is the job's fault, not an image's.
         sample_descriptors(self.spec, np.zeros((8, 64, 3), np.uint8), keyed_rng(self.seed))
         return 1
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.detectors.loader import Detector
-from ctxdask.features import index
+from ctxdask.features import FeatureEncoder, registry
 from ctxdask.maps import layers as maps
 from ctxdask.maps.duplicates import SIGNATURE_SHAPE
 from ctxdask.pipeline.block import ImageBlock
@@ -45,10 +45,11 @@ class ExtractionSpec:
             formats[layer] = LayerFormat(True, "uint8", maps.MAP_CHANNELS[layer], maps.MAP_MEANINGS[layer])
             sources[layer] = maps.VERSION
         for vocabulary in vocabularies:
-            for layer, channels in index.Indexer(vocabulary.load()).channels.items():
-                dtype, _, meaning = index.LAYERS[layer]
+            encoder = FeatureEncoder(vocabulary.load())
+            for layer, channels in encoder.channels.items():
+                dtype, _, meaning, _ = encoder.backbone.layers[layer]
                 formats[layer] = LayerFormat(False, np.dtype(dtype).name, channels, meaning)
-                sources[layer], makers[layer] = (index.VERSION, vocabulary.identity), vocabulary
+                sources[layer], makers[layer] = (registry.VERSION, vocabulary.identity), vocabulary
         if detector:
             sources["detections"] = (
                 detector.name,
