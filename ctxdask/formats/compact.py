@@ -94,3 +94,15 @@ def same_image_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray,
     starts, ends = (np.searchsorted(second[order], first, side) for side in ("left", "right"))  # type: ignore
     rows = np.repeat(np.arange(len(first)), ends - starts)
     return rows, order[np.arange(len(rows)) + (ends - np.cumsum(ends - starts))[rows]]
+
+
+def repeated_rows(boxes: Boxes) -> np.ndarray:
+    """Which rows repeat an earlier one. Only those that share a checksum are compared in full."""
+    checksum = sum(np.sqrt(2.5 + n) * column for n, column in enumerate((*boxes.box.T, boxes.image)))
+    ordered = np.sort(checksum)
+    rows = np.flatnonzero(np.isin(checksum, ordered[1:][ordered[1:] == ordered[:-1]]))
+    alike = boxes[rows]
+    table = np.column_stack([alike.box + 0.0, alike.image, alike.label, alike.flag])
+    repeated = np.zeros(len(boxes), bool)
+    repeated[np.delete(rows, np.unique(table, axis=0, return_index=True)[1])] = True
+    return repeated

@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.errors import InputError
@@ -14,7 +13,7 @@ from ctxdask.core.messages import format_names, pluralize
 from ctxdask.formats.agreement import Comparison, Reading, box_readings, check_agreement, check_layout
 from ctxdask.formats.annotations import Annotations, Placed, check_box_count
 from ctxdask.formats.box_scale import check_box_scale
-from ctxdask.formats.compact import bincount32, join_stream, sort_in_place
+from ctxdask.formats.compact import bincount32, join_stream, repeated_rows, sort_in_place
 from ctxdask.formats.conventions import Conventions
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.label_names import LabelNamer
@@ -197,8 +196,7 @@ def _check_alone(placed: Placed, sizes: ImageSizes, smaller: bool) -> None:
 
 def _cleaned(truth: Boxes, sizes: ImageSizes, notes: list[str], repeats_expected: bool) -> Boxes:
     """The truth without what no detector could find. Verdicts are often in the files of two rounds."""
-    columns = [truth.image, truth.label, truth.flag, *truth.box.T]
-    repeated = pd.DataFrame(dict(enumerate(columns)), copy=False).duplicated().to_numpy()
+    repeated = repeated_rows(truth)
     outside = wholly_outside(truth, sizes) & ~repeated
     faults = {"repeated exactly": repeated & (not repeats_expected), "wholly outside the image": outside}
     for fault, rows in faults.items():
