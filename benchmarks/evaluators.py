@@ -70,7 +70,13 @@ def worked_example(data):
 def pedestrians(data):
     sets = {
         "campus": ("test.json", None, 40, [0.442, 0.567, 0.666]),
-        "inria": ("annotations", str(data / "inria/test.txt"), 0, [0.645, 0.754, 0.854]),
+        # The reference counted seven true boxes that one file repeats.
+        "inria": (
+            "annotations",
+            str(data / "inria/test.txt"),
+            0,
+            np.array([0.645, 0.754, 0.854]) * 301 / 294,
+        ),
     }
     for name, (truth, subset, height, reference) in sets.items():
         files = data / name / truth, data / name / "hog_test.csv"

@@ -8,7 +8,15 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes, Flag, areas
 from ctxdask.core.errors import InputError
-from ctxdask.formats.annotations import Annotations, Layout, Placed, encode, from_corners, to_corners
+from ctxdask.formats.annotations import (
+    Annotations,
+    Layout,
+    Placed,
+    encode,
+    from_corners,
+    label_key,
+    to_corners,
+)
 from ctxdask.formats.box_scale import SHARES, are_shares
 from ctxdask.formats.compact import same_image_pairs, spread_sample
 from ctxdask.formats.sizes import ImageSizes, boxes_on, with_boxes
@@ -55,7 +63,7 @@ class Comparison:
         first, second = true_rows[first], best[second]
         codes: dict[str, int] = {}
         true, found = (
-            encode(map(str.casefold, names), codes) for names in (self.true_labels, self.found_labels)
+            encode(map(label_key, names), codes) for names in (self.true_labels, self.found_labels)
         )
         alike = true[self.true.label[first]] == found[self.found.label[second]]
         return true_rows, first[alike], second[alike]

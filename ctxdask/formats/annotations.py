@@ -143,6 +143,11 @@ def normalize_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 
+def label_key(name: str) -> str:
+    """What two spellings of one label share, whatever their letter case or width."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def number(text: str | None, where: str) -> float:
     """A number written with a decimal point or comma."""
     try:

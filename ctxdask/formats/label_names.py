@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import format_names
 from ctxdask.formats.agreement import Comparison, Reading
-from ctxdask.formats.annotations import Annotations, normalize_name
+from ctxdask.formats.annotations import Annotations, label_key, normalize_name
 from ctxdask.formats.compact import bincount32
 from ctxdask.formats.conventions import Conventions
 from ctxdask.formats.images import stem
@@ -189,7 +189,7 @@ class LabelNamer:
         """Cat is cat, unless one list of names has both. The truth's most used spelling wins."""
         sources = [*truth, *detections]
         lists = [self.earlier.labels, self._given.values(), *(source.names.values() for source in sources)]
-        apart = {key for names in lists for key, n in Counter(map(str.casefold, set(names))).items() if n > 1}
+        apart = {key for names in lists for key, n in Counter(map(label_key, set(names))).items() if n > 1}
         uses: Counter[str] = Counter()
         for source in truth:
             for label, n in zip(
@@ -198,8 +198,8 @@ class LabelNamer:
                 uses[label] += int(n)
         met = {label for source in sources for label in source.labels}
         ranked = sorted(met | set(self.earlier.labels), key=lambda s: (s in self.earlier.labels, uses[s], s))
-        chosen = {label.casefold(): label for label in ranked}
-        spelling = {s: s if s.casefold() in apart else chosen[s.casefold()] for s in sorted(met)}
+        chosen = {label_key(label): label for label in ranked}
+        spelling = {s: s if label_key(s) in apart else chosen[label_key(s)] for s in sorted(met)}
         if changed := [old for old, new in spelling.items() if old != new]:
             notes.append(
                 f"letter case is disregarded: {format_names(changed)} as "

@@ -44,7 +44,7 @@ def read_megadetector(files: Files) -> Annotations:
     if not files.scored:
         raise InputError(f"{file}: MegaDetector's output holds detections, not truth")
     output = decode_json(file, _Output, "MegaDetector")
-    names = output.detection_categories
+    names = {key: name.strip() for key, name in output.detection_categories.items()}
     # By the format's rules, a category that is not listed is no detection.
     found = [
         [row for row in image.detections or () if id_text(row.category) in names] for image in output.images
@@ -58,6 +58,10 @@ def read_megadetector(files: Files) -> Annotations:
         np.repeat(np.arange(len(found)), [len(own) for own in found]),
     )
     images, notes = StringArray(image.file for image in output.images), []
+    if unlisted := sum(len(image.detections or ()) for image in output.images) - len(rows):
+        notes.append(
+            f"{file}: left out {pluralize(unlisted, 'detection')} of a category that it does not list"
+        )
     if failed := [image.file for image in output.images if image.failure]:
         notes.append(
             f"{file}: MegaDetector failed on {pluralize(len(failed), 'image')}: {format_names(failed)}"

@@ -81,3 +81,33 @@ def test_apply_reads_ids_as_train_settled_them_also_through_a_model(clean, finis
     expected = clean.table("rescored").label.value_counts().to_dict()
     for output in ("out", "again"):
         assert finished.table("rescored", output).label.value_counts().to_dict() == expected
+
+
+def test_labels_that_lvis_did_not_check_are_neither_learned_against_nor_false(finished):
+    for name in ("train", "apply"):
+        rows = pd.read_csv(finished.folder / name / "truth.csv").dropna()
+        labels = sorted(set(rows.label))
+        names = sorted(path.stem for path in (finished.folder / name / "images").iterdir())
+        unchecked = names[::3]
+        rows = rows[~rows.image.isin(unchecked) | (rows.label != "car")]
+        absent = {
+            image: [label for label in labels if label != "car" or image not in unchecked] for image in names
+        }
+        content = {
+            "images": [{"id": image, "neg_category_ids": absent[image]} for image in names],
+            "categories": [{"id": label, "name": label} for label in labels],
+            "annotations": [
+                {"image_id": r.image, "category_id": r.label, "bbox": [r.x0, r.y0, r.x1 - r.x0, r.y1 - r.y0]}
+                for r in rows.itertuples()
+            ],
+        }
+        (finished.folder / f"{name}.json").write_text(json.dumps(content))
+        (finished.folder / f"{name}-coco.json").write_text(
+            json.dumps(content).replace("neg_category", "other")
+        )
+    lvis, coco = (
+        finished.run(train__truth=f"train{kind}.json", apply__truth=f"apply{kind}.json", search__top=100)
+        for kind in ("", "-coco")
+    )
+    for job in ("rescore", "search"):
+        assert lvis[job]["after"]["labels"]["car"] > coco[job]["after"]["labels"]["car"] + 0.05

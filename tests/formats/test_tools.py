@@ -123,7 +123,8 @@ def test_megadetector(files):
     split = files.load("t.json", "md.json", rename={"cat": "animal"})
     assert files.rows(split, "detections") == [("b", "animal", 0.5, *CORNERS)]
     assert split.labels == ("animal",)
-    assert split.notes[0].endswith("failed on 1 image: '000005.jpg'")
+    assert "1 detection of a category" in split.notes[0]
+    assert split.notes[1].endswith("failed on 1 image: '000005.jpg'")
     with pytest.raises(InputError, match="--images"):
         files.load("t.json", "md.json", images=None)
     with pytest.raises(InputError, match="not truth"):
@@ -246,6 +247,8 @@ def test_letter_case_counts_only_if_a_list_of_names_has_both(files):
     files.write("d.csv", CSV.format("b"))
     split = files.load("t.csv", "d.csv")
     assert (split.labels, split.notes) == (("Cat",), ["letter case is disregarded: 'cat' as 'Cat'"])
+    files.write("wide.csv", CSV.format("b").replace("cat", "\uff43at"))
+    assert files.load("t.csv", "wide.csv").labels == ("Cat",)
     assert files.load(detections="d.csv", like=split.conventions).labels == ("Cat",)
     assert files.load("t.csv", "d.csv", names={0: "cat", 1: "Cat"}).labels == ("Cat", "cat")
     files.write("t.json", coco({}, {"category_id": 2}, categories=("a", "A")))
