@@ -1,6 +1,7 @@
 """The vision transformer, written once over the operations that each runtime provides."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import cv2
@@ -43,7 +44,11 @@ class Operations(Protocol):
     def layer_norm(self, x: Tensor, norm: Affine) -> Tensor: ...
     def embed(self, patches: Tensor, layer: Affine) -> Tensor: ...
     def linear(self, x: Tensor, layer: Affine) -> Tensor: ...
-    def attention(self, qkv: Tensor, depth: int) -> Tensor: ...
+    def attention(
+        self, x: Tensor, qkv: Tensor, depth: int, finish: Callable[[Tensor, Tensor], Tensor]
+    ) -> Tensor:
+        """``finish(x, the attention's output)``. It acts on each token alone, so it may be run in parts."""
+
     def activated_linear(self, x: Tensor, layer: Affine) -> Tensor:
         """GELU or SwiGLU, then `layer`."""
 
@@ -74,9 +79,7 @@ class Transformer:
         x = ops.prepend(self.special_tokens, ops.add(ops.embed(patches, self.embedding), positions))
         for depth, block in enumerate(self.blocks):
             qkv = ops.linear(ops.layer_norm(x, block.attention_norm), block.qkv)
-            x = ops.add(x, ops.linear(ops.attention(qkv, depth), block.attention_out))
-            hidden = ops.linear(ops.layer_norm(x, block.mlp_norm), block.mlp_in)
-            x = ops.add(x, ops.activated_linear(hidden, block.mlp_out))
+            x = ops.attention(x, qkv, depth, partial(_finish_block, ops, block))
         return ops.layer_norm(x, self.final_norm)
 
     def patches(self, rgb: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -113,6 +116,12 @@ class Transformer:
                 *_smoothed(self._affine(f"{at}.norm2"), self._affine(f"{at}.mlp.{mlp_in}")),
                 self._scaled(f"{at}.mlp.{mlp_out}", f"{at}.layer_scale2"),
             )
+
+
+def _finish_block(ops: Operations, block: Block, x: Tensor, attended: Tensor) -> Tensor:
+    x = ops.add(x, ops.linear(attended, block.attention_out))
+    hidden = ops.linear(ops.layer_norm(x, block.mlp_norm), block.mlp_in)
+    return ops.add(x, ops.activated_linear(hidden, block.mlp_out))
 
 
 def _smoothed(norm: Affine, layer: Affine) -> tuple[Affine, Affine]:

@@ -1,7 +1,8 @@
 """The network on one CPU thread, as an ONNX graph that is built from the weights."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -36,9 +37,18 @@ class OnnxRuntime:
 
     def run_windowed(self, patches: np.ndarray, positions: np.ndarray, windows: Windows) -> np.ndarray:
         """One image's last hidden state, with attention in `windows`."""
-        bias = np.tile(windows.bias, (1, 1, windows.queries.shape[1], 1))
+        special, (count, size) = self.transformer.special_tokens.shape[1], windows.queries.shape
+        # Each window also carries the special tokens through the MLP. The first window's are kept.
+        tokens = np.hstack([np.tile(np.arange(special), (count, 1)), windows.queries])
+        order = np.r_[np.arange(special), windows.order + special * (1 + windows.order // size)]
         return self._windowed(
-            patches=patches[None], positions=positions, **windows._asdict() | {"bias": bias}
+            patches=patches[None],
+            positions=positions,
+            queries=windows.queries[:, None],
+            tokens=tokens[:, None],
+            keys=windows.keys[:, :, None],
+            order=order[None],
+            bias=np.tile(windows.bias, (1, 1, size, 1)),
         )
 
     @cached_property
@@ -56,10 +66,12 @@ class _Graph:
     def __init__(self, transformer: Transformer, quantized: bool, windowed: bool) -> None:
         self._config, self._quantized, self._windowed = transformer.config, quantized, windowed
         self._nodes: list[Any] = []
+        self._numbers = itertools.count()
         self._constants: dict[str, np.ndarray] = {}
         inputs = {"patches": TensorProto.UINT8, "positions": TensorProto.FLOAT}
         if windowed:
-            inputs |= dict.fromkeys(Windows._fields, TensorProto.INT64) | {"bias": TensorProto.FLOAT}
+            inputs |= dict.fromkeys(["queries", "tokens", "keys", "order"], TensorProto.INT64)
+            inputs["bias"] = TensorProto.FLOAT
         self._session = self._compile(inputs, transformer.forward(self, "patches", "positions"))
         self._constants.clear()  # the session has copied them
 
@@ -100,16 +112,34 @@ class _Graph:
         x = self._node("DynamicQuantizeMatMul", x, *_quantize(layer.weight), domain=_CONTRIB)
         return self._node("Add", self._node("Mul", x, peaks), layer.bias)
 
-    def attention(self, qkv: str, depth: int) -> str:
+    def attention(self, x: str, qkv: str, depth: int, finish: Callable[[str, str], str]) -> str:
         query, key, value = self._split(qkv, 3)
         if not self._windowed:
-            return self._attend(query, key, value)
+            return finish(x, self._attend(query, key, value))
         special = self._attend(self._node("Slice", query, [0], [1 + self._config.registers], [1]), key, value)
-        keys = self._node("Gather", "keys", depth)
-        cells = self._attend(
-            self._take(query, "queries"), self._take(key, keys), self._take(value, keys), "", "", "bias"
-        )
-        return self._node("Concat", special, self._node("Unsqueeze", self._take(cells, "order"), [0]), axis=1)
+
+        def one_window(queries: str, tokens: str, keys: str) -> str:
+            taken = self._take(query, queries), self._take(key, keys), self._take(value, keys)
+            cells = self._attend(*taken, "", "", "bias")
+            return finish(self._take(x, tokens), self._node("Concat", special, cells, axis=1))
+
+        # One window at a time, so that its activations stay in the processor's cache.
+        windows = self._scan(one_window, "queries", "tokens", self._node("Gather", "keys", depth))
+        return self._take(windows, "order")
+
+    def _scan(self, body: Callable[..., str], *indices: str) -> str:
+        """`body` on each row of some integer tensors, with its results stacked."""
+        rows = [f"row_{next(self._numbers)}" for _ in indices]
+        outer, self._nodes = self._nodes, []
+        output = body(*rows)
+        graph = self._graph(dict.fromkeys(rows, TensorProto.INT64), output, [])
+        self._nodes = outer
+        return self._node("Scan", *indices, body=graph, num_scan_inputs=len(indices))
+
+    def _graph(self, inputs: dict[str, Any], output: str, constants: list[TensorProto]) -> Any:
+        sources = [helper.make_tensor_value_info(name, kind, None) for name, kind in inputs.items()]
+        result = helper.make_tensor_value_info(output, TensorProto.FLOAT, [1, None, self._config.hidden_size])
+        return helper.make_graph(self._nodes, output, sources, [result], constants)
 
     def _attend(self, *inputs: str) -> str:
         heads = self._config.num_attention_heads
@@ -128,7 +158,7 @@ class _Graph:
 
     def _node(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node, and return its output. An input that is not a name becomes a constant."""
-        output = f"{operator}_{len(self._nodes)}"
+        output = f"{operator}_{next(self._numbers)}"
         names = [x if isinstance(x, str) else f"{output}_input_{n}" for n, x in enumerate(inputs)]
         for name, x in zip(names, inputs, strict=True):
             if not isinstance(x, str):
@@ -138,16 +168,11 @@ class _Graph:
 
     def _compile(self, inputs: dict[str, Any], output: str) -> onnxruntime.InferenceSession:
         large = {name: array for name, array in self._constants.items() if array.size > _INLINE_SIZE}
-        graph = helper.make_graph(
-            self._nodes,
-            "dinov2",
-            [helper.make_tensor_value_info(name, kind, None) for name, kind in inputs.items()],
-            [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)],
-            [
-                _external(name, array) if name in large else numpy_helper.from_array(array, name)
-                for name, array in self._constants.items()
-            ],
-        )
+        constants = [
+            _external(name, array) if name in large else numpy_helper.from_array(array, name)
+            for name, array in self._constants.items()
+        ]
+        graph = self._graph(inputs, output, constants)
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
         options = onnxruntime.SessionOptions()

@@ -133,9 +133,11 @@ class _Operations:
         gate, value = x.chunk(2, dim=-1)
         return self.linear(functional.silu(gate) * value, layer)
 
-    def attention(self, qkv: torch.Tensor, depth: int) -> torch.Tensor:
+    def attention(
+        self, x: torch.Tensor, qkv: torch.Tensor, depth: int, finish: Callable[..., torch.Tensor]
+    ) -> torch.Tensor:
         query, key, value = qkv.chunk(3, dim=-1)
-        return self._attention(query, key, value, depth)
+        return finish(x, self._attention(query, key, value, depth))
 
     def _of(self, layer: Affine) -> list[torch.Tensor]:
         return [self._weights[id(array)] for array in layer]
