@@ -107,6 +107,8 @@ def check_agreement(as_read: Comparison, readings: Iterator[Reading], where: obj
     """Raise an InputError that names a far better reading. Return whether the boxes agree as read."""
     if are_shares(as_read.found.box) and as_read.true.box.max(initial=0) > 16:
         raise InputError(f"{where}: {SHARES}")
+    if are_shares(as_read.true.box) and as_read.found.box.max(initial=0) > 16:
+        raise InputError(f"In the truth for {where}, {SHARES}")
     before = as_read.hits()
     if not len(before) or before.mean() > 0.95:
         return bool(len(before))

@@ -162,6 +162,8 @@ def _first_notes(notes: list[str]) -> list[str]:
 
 def _name_and_check(chosen: Selection, namer: LabelNamer, sizes: ImageSizes) -> None:
     """Name the detections' labels, and refuse files that are plainly meant to be read another way."""
+    for placed in chosen.truth:
+        _check_alone(placed, sizes, smaller=False)
     true = [source for source, _ in chosen.truth]
     reference = max(chosen.truth, key=lambda placed: len(placed[0].boxes), default=None)
     for placed, placings in zip(chosen.detections, chosen.other_placings, strict=True):
@@ -182,8 +184,6 @@ def _name_and_check(chosen: Selection, namer: LabelNamer, sizes: ImageSizes) -> 
             agrees = check_agreement(as_read, readings, source.location)
         # One of several files may be a camera whose objects all keep to a corner.
         _check_alone(placed, sizes, smaller=not agrees and len(chosen.detections) == 1)
-    for placed in chosen.truth:
-        _check_alone(placed, sizes, smaller=False)
 
 
 def _check_alone(placed: Placed, sizes: ImageSizes, smaller: bool) -> None:

@@ -89,9 +89,10 @@ def test_the_better_reading_is_named(files, fault, message):
 
 def test_corners_in_the_truth_are_named_with_or_without_detections(files):
     scene = Scene(files)
+    scene.load()
     scene.write_truth(corners(scene.true))
     with pytest.raises(InputError, match=r"t\.json's boxes hold the corners"):
-        scene.load()
+        files.load("t.json", "d.json", images=None)
     with pytest.raises(InputError, match=r"t\.json: .*its boxes hold the corners"):
         files.load("t.json", images="pictures")
 
@@ -158,3 +159,12 @@ def test_roboflows_category_0_is_no_yolo_class(files):
     names = files.write("t.json", {"images": [], "categories": categories})
     files.write("d/b.txt", "0 .5 .5 .2 .2 .9\n1 .5 .5 .2 .2 .9")
     assert [row[1] for row in files.detections("d", names=names)] == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("images", ["pictures", None])
+def test_coco_truth_in_shares(files, images):
+    scene = Scene(files)
+    scene.load()
+    scene.write_truth(scene.true / [100, 50, 100, 50])
+    with pytest.raises(InputError, match="shares of the image's sides"):
+        files.load("t.json", "d.json", images)
