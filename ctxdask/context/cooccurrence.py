@@ -1,4 +1,4 @@
-"""Where objects lie relative to one another."""
+"""Spatial co-occurrence: the density of the offset between objects, for each pair of labels."""
 
 from typing import Any, Self
 
@@ -6,13 +6,14 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from ctxdask.core.jit import inlined, kernel
+from ctxdask.learners.base import Estimator
 from ctxdask.learners.kde import silverman
 
 ROWS, COLUMNS = 129, 33  # the densities' grid, over offsets from -1 to 1 image heights and widths
 MAX_PAIRS = 512
 
 
-class Cooccurrence:
+class Cooccurrence(Estimator):
     """For each ordered pair of labels, the kernel density of the offset from one's centre to the other's.
 
     Offsets are in image widths and heights. With ``dimensions=1`` the density is over vertical offsets alone.
@@ -26,7 +27,7 @@ class Cooccurrence:
         self.dimensions = dimensions
 
     def fit(self, offsets: np.ndarray, labels: np.ndarray, objects: np.ndarray) -> Self:
-        """Learn from (n, 2) offsets between objects of (n, 2) labels, given the number of each label."""
+        """Fit on (n, 2) offsets between objects with (n, 2) labels. `objects` is the count per label."""
         codes = _codes(labels[:, 0], labels[:, 1])
         order = np.argsort(codes, kind="stable")
         _, starts, counts = np.unique(codes[order], return_index=True, return_counts=True)
@@ -41,15 +42,17 @@ class Cooccurrence:
         return self
 
     def votes(self, places: np.ndarray, labels: np.ndarray, voters: int) -> np.ndarray:
-        """The (n, voters) votes for n boxes by the first of them, from their (n, 2) centres. None votes for
-        itself."""
+        """The (n, voters) votes for n boxes with (n, 2) centres, cast by the first `voters` of them.
+
+        A box does not vote for itself.
+        """
         known = _codes(self.pairs_[:, 0], self.pairs_[:, 1])
         return _votes(self.density_, known, places.astype(np.float32), labels, labels.argsort(), voters)
 
     def _smoothed_counts(self, offsets: np.ndarray) -> np.ndarray:
         counts = np.zeros(self.density_.shape[1:], np.float32)
         _count(counts, np.ascontiguousarray(offsets))
-        # A few offsets say little about their spread, so their kernels stay wide.
+        # The spread of a few offsets is unreliable, so their bandwidth has a lower bound.
         widths = np.maximum(silverman(offsets[:, ::-1][:, : self.dimensions]), 0.3 / len(offsets))
         return gaussian_filter(counts, widths * (np.array(counts.shape) - 1) / 2, mode="constant", truncate=3)
 

@@ -1,4 +1,4 @@
-"""The horizon, after Hoiem, Efros and Hebert: objects on the ground shrink as their feet near it."""
+"""Horizon estimation after Hoiem, Efros and Hebert: objects on the ground look smaller nearer the horizon."""
 
 from dataclasses import dataclass
 
@@ -6,25 +6,28 @@ import numpy as np
 
 HORIZONS = np.linspace(-0.5, 1.5, 101)  # in image heights from the top
 _LEAST_SPREAD = 0.012
-_OUTLIER_DENSITY = 0.5  # the density of a vote that says nothing
+_OUTLIER_DENSITY = 0.5  # the uniform density of a false detection's vote
 
 
 def _student_t_pdf(distance: np.ndarray, spread: np.ndarray | float) -> np.ndarray:
-    """Student's density with three degrees of freedom: sitting people and slopes make long tails."""
+    """Student's t density with three degrees of freedom. Seated people and sloping ground make long tails."""
     return 0.3676 / spread / (1 + (distance / spread) ** 2 / 3) ** 2
 
 
 @dataclass(frozen=True)
 class GroundPlane:
-    """An object of `height` with its feet at `foot` votes for a horizon at ``foot - slope * height - shift``,
-    within ``spread * height``. The slope is the camera's height over the object's. Arrays go by label."""
+    """A linear model, per label, from a box to the horizon.
+
+    A box of `height` with its bottom edge at `foot` votes for a horizon at ``foot - slope * height - shift``,
+    with an error of ``spread * height``. The slope is the camera's height over the object's.
+    """
 
     slope: np.ndarray
     shift: np.ndarray
     spread: np.ndarray
 
     def votes(self, foot: np.ndarray, height: np.ndarray, label: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each box's horizon, and how far off it may be."""
+        """The horizon that each box implies, and its standard error."""
         return foot - self.slope[label] * height - self.shift[label], np.hypot(
             self.spread[label] * height, _LEAST_SPREAD
         )
@@ -68,10 +71,10 @@ def horizon_posteriors(
     probability: np.ndarray,
     vote_weights: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each of n boxes' distribution over `HORIZONS`, and the density of its own vote at each.
+    """For each of n boxes, the posterior over `HORIZONS` and the likelihood of its own vote at each.
 
-    `prior` is a mean and a spread. The first m boxes vote, each being real with probability `probability`;
-    `vote_weights` (n, m) says how much box i listens to voter j, and is 0 for itself.
+    `prior` is a mean and a scale. The first m boxes vote, each being correct with its `probability`.
+    `vote_weights` (n, m) is the weight of voter j in the posterior of box i, and is 0 for the box itself.
     """
     single = np.float32
     density = _student_t_pdf(

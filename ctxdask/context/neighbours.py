@@ -8,11 +8,11 @@ from ctxdask.core.boxes import areas, intersections
 
 
 class Overlap(NamedTuple):
-    """float32 (n, m) shares of the area that box i has in common with neighbour j."""
+    """float32 (n, m) intersections of box i with neighbour j, as three ratios."""
 
-    iou: np.ndarray  # of their union
-    inside: np.ndarray  # of the box
-    holds: np.ndarray  # of the neighbour
+    iou: np.ndarray  # over their union
+    inside: np.ndarray  # over the box's area
+    holds: np.ndarray  # over the neighbour's area
 
 
 def overlap_between(boxes: np.ndarray, neighbours: np.ndarray) -> Overlap:

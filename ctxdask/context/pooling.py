@@ -1,4 +1,4 @@
-"""A layer's means over a grid that is laid on and around each box."""
+"""Average pooling of a layer over a grid in and around each box."""
 
 import cv2
 import numpy as np

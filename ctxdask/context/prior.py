@@ -4,6 +4,8 @@ from typing import Self
 
 import numpy as np
 
+from ctxdask.learners.base import Estimator
+
 SCALES = np.array([4, 2, 1.5, 1, 0.5, 0.25])
 
 
@@ -12,7 +14,7 @@ def to_unit(standardised: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(standardised / 6 + 0.5, 0), 1)
 
 
-class ContextSVM:
+class ContextSVM(Estimator):
     """A linear SVM with balanced classes, whose output has mean 0 and deviation 1 on its training data.
 
     The features are centred and share one scale. `c` weighs the mean squared hinge loss of each example.

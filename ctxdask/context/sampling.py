@@ -14,7 +14,23 @@ _REMAP_ROWS = 2**14  # OpenCV takes fewer than 2**15 at once
 
 
 def centres(boxes: np.ndarray) -> np.ndarray:
-    """The (n, 2) x and y of the centres of (n, 4) boxes."""
+    """The centres of boxes.
+
+    Parameters
+    ----------
+    boxes : ndarray of shape (n, 4)
+        ``x0, y0, x1, y1``, in any unit.
+
+    Returns
+    -------
+    ndarray of shape (n, 2)
+        ``x, y``, in the same unit.
+
+    Examples
+    --------
+    >>> centres(np.array([[0, 10, 4, 20]])).tolist()
+    [[2.0, 15.0]]
+    """
     return (boxes[:, :2] + boxes[:, 2:]) / 2
 
 
@@ -53,8 +69,10 @@ def read_at(layer: np.ndarray, cells: np.ndarray) -> np.ndarray:
 
 
 def read_pixels(layer: np.ndarray, size: tuple[int, int], points: np.ndarray) -> np.ndarray:
-    """The same, at (n, m, 2) points in the pixels of an image of `size` (width, height). Beyond the border,
-    the border's value continues."""
+    """Bilinear samples at (n, m, 2) points in the pixels of an image of `size` (width, height).
+
+    Points outside the image take the value at the border.
+    """
     cells = _in_cells(points.reshape(-1, 2), layer.shape[1::-1], size).reshape(points.shape)
     return read_at(np.ascontiguousarray(layer, np.float32), cells)
 

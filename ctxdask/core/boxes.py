@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,20 +22,55 @@ class Flag(IntEnum):
 
 @dataclass(frozen=True)
 class Boxes:
-    """Truth or detections, as columns, of one image or of many."""
+    """A table of truth boxes or detections, of one image or of many. Build one with `Boxes.of`.
 
-    box: np.ndarray  # float64 (n, 4)
-    label: np.ndarray  # int32 position in a list of label names
-    score: np.ndarray  # float64; 0 in truth
-    image: np.ndarray  # int32 position in a sorted list of image names; 0 within one image
-    flag: np.ndarray  # uint8 Flag
+    ``len(boxes)`` counts the rows, and ``boxes[rows]`` selects some by a mask, a slice or an array of
+    positions.
+
+    Attributes
+    ----------
+    box : ndarray of float64, shape (n, 4)
+        ``x0, y0, x1, y1`` in pixels of the upright image, with the far edges excluded.
+    label : ndarray of int32, shape (n,)
+        A position in a list of label names.
+    score : ndarray of float64, shape (n,)
+        The detector's score; 0 in truth.
+    image : ndarray of int32, shape (n,)
+        A position in a sorted list of image names; 0 within one image.
+    flag : ndarray of uint8, shape (n,)
+        How a truth box counts: 0 counted, 1 ignored, 2 a crowd, 3 rejected (known not to be the label).
+
+    Examples
+    --------
+    >>> boxes = Boxes.of([[0, 0, 10, 10], [5, 5, 20, 20]], label=[0, 1], score=[0.2, 0.9])
+    >>> boxes[boxes.score > 0.5].box.tolist()
+    [[5.0, 5.0, 20.0, 20.0]]
+    """
+
+    box: np.ndarray
+    label: np.ndarray
+    score: np.ndarray
+    image: np.ndarray
+    flag: np.ndarray
 
     @classmethod
     def of(
         cls, box: ArrayLike = (), label: ArrayLike = 0, score: ArrayLike = 0, image: ArrayLike = 0,
         flag: ArrayLike = 0,
     ) -> Self:  # fmt: skip
-        """Build a table from anything array-like; a single value fills its column."""
+        """Build a table from array-likes.
+
+        Parameters
+        ----------
+        box : array_like of shape (n, 4)
+            ``x0, y0, x1, y1`` in pixels.
+        label, score, image, flag : array_like of shape (n,), or scalar
+            The other columns. A scalar fills its column.
+
+        Returns
+        -------
+        Boxes
+        """
         corners = np.asarray(box, np.float64).reshape(-1, 4)
 
         def column(values: ArrayLike, dtype: type) -> np.ndarray:
@@ -64,7 +99,7 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.box)
 
-    def __getitem__(self, rows: Any) -> Self:
+    def __getitem__(self, rows: np.ndarray | slice | list[int]) -> Self:
         """The rows that a mask, a slice or an array of positions picks."""
         return type(self)(
             self.box[rows], self.label[rows], self.score[rows], self.image[rows], self.flag[rows]

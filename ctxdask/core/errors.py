@@ -1,4 +1,4 @@
-"""The errors that users are meant to read."""
+"""The errors whose messages are written for users."""
 
 from ctxdask.core.messages import redact
 

@@ -1,4 +1,4 @@
-"""A model as arrays and JSON, and training as steps that may run anywhere."""
+"""A fitted model as named arrays and JSON, and training as a graph of steps."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class Step:
 
 
 def run_steps(steps: Sequence[Step], training: TrainingSet) -> Fitted:
-    """Train in this process. Steps come after those that they need, and the last returns the model."""
+    """Run the steps in this process, in order. The last one returns the model."""
     results: dict[str, Any] = {}
     for step in steps:
         results[step.key] = step.run(training, *(results[key] for key in step.dependencies))
@@ -46,12 +46,14 @@ def run_steps(steps: Sequence[Step], training: TrainingSet) -> Fitted:
 
 
 def arrays(parameters: Mapping[str, Parameter]) -> dict[str, np.ndarray]:
-    """The values alone."""
+    """The parameters' values, by name."""
     return {name: parameter.values for name, parameter in parameters.items()}
 
 
 def add_prefix(group: str, parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
-    """Prefix the names, and every dimension but `label`."""
+    """Prefix the parameters' names, and every dimension but `label`, so that several submodels fit in one
+    model.
+    """
     return {
         f"{group}_{name}": Parameter(tuple(d if d == "label" else f"{group}_{d}" for d in dims), values, text)
         for name, (dims, values, text) in parameters.items()
@@ -59,6 +61,6 @@ def add_prefix(group: str, parameters: Mapping[str, Parameter]) -> dict[str, Par
 
 
 def strip_prefix(fitted: Fitted, group: str) -> dict[str, np.ndarray]:
-    """One section's arrays, under the names that it gave them."""
+    """The arrays that `add_prefix` put in `group`, under their own names."""
     prefix = f"{group}_"
     return {name.removeprefix(prefix): fitted[name] for name in fitted.parameters if name.startswith(prefix)}

@@ -29,8 +29,5 @@ def fast_kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Compile into each calling kernel, with no entry point of its own. From Python it is plain Python.
-
-    It cannot allocate, and so passes arrays on without counting references. It must not return one.
-    """
-    return cast(Function, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
+    """Compile into each calling kernel, with no entry point of its own. From Python it is plain Python."""
+    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))

@@ -18,6 +18,8 @@ def keyed_rng(seed: int, *keys: str | int) -> np.random.Generator:
 
 
 def hash_order(names: Iterable[str], seed: int, purpose: str) -> list[int]:
-    """Positions of `names` in an order whose first n are a sample that changes little as names are added."""
+    """The positions of `names`, sorted by hash. The first n are a random sample that is stable as names are
+    added.
+    """
     hashes = np.fromiter((stable_hash(seed, purpose, name) for name in names), np.uint64)
     return np.argsort(hashes, kind="stable").tolist()

@@ -1,4 +1,4 @@
-"""What the methods see of an image, and of a training set."""
+"""The methods' inputs: an image's stored layers, and a training set."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,12 +20,12 @@ class Scene:
 
 @dataclass(frozen=True)
 class Example:
-    """A scene with its labelled boxes and, for rescoring, the detector's."""
+    """A scene with its ground truth and, for rescoring, its detections."""
 
     scene: Scene
     truth: Boxes
     detections: Boxes
-    complete: bool = True  # False: the image may hold objects that nobody labelled
+    complete: bool = True  # False: the image may hold unlabelled objects
     group: str = ""  # its clip or camera, if the user named one
 
 

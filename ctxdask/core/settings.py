@@ -30,7 +30,7 @@ class Settings(BaseModel):
 
 
 def validated(section: type[Section], keys: Mapping[str, Any], source: str) -> Section:
-    """Check keys, and turn what is wrong with the first bad one into one message."""
+    """Validate `keys`. Raises InputError with one message about the first bad key."""
     try:
         return section.model_validate(keys)
     except ValidationError as error:

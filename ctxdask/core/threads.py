@@ -22,9 +22,9 @@ def _controller() -> ThreadpoolController:
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
-    """On one image's small arrays, thread pools spend more time waiting for each other than working.
+    """Limit BLAS and OpenCV to one thread, which is faster on one image's small arrays.
 
-    The limits are the process's, so they last until the last thread has left.
+    The limits are process-wide, so they are restored only when the last thread leaves the context.
     """
     global _users
     with _lock:

@@ -1,4 +1,4 @@
-"""Colour, edges and texture, on the box and just around it."""
+"""Colour, edges and texture, in the box and just around it."""
 
 import math
 
@@ -16,8 +16,9 @@ _MIRRORED = np.array([1, 0, *range(2, 16)])  # a mirror swaps the diagonal edges
 
 @fast_kernel
 def _channels(colour: np.ndarray, edges: np.ndarray, texture: np.ndarray) -> np.ndarray:
-    """Sixteen channels of like spread: the edges' directions and strength, colour and chroma, the gradients
-    of lightness and of colour along x and then y, and texture."""
+    """Sixteen channels of similar scale: four edge directions, edge strength, CIELAB, chroma, the gradients
+    of lightness and colour along x and y, and texture.
+    """
     single, (rows, columns, _) = np.float32, colour.shape
     out = np.empty((rows, columns, 16), single)
     for y in range(rows):
@@ -46,7 +47,7 @@ def _channels(colour: np.ndarray, edges: np.ndarray, texture: np.ndarray) -> np.
 
 
 class AppearanceCue(LinearCue):
-    """The SVM on the means of each part of a grid. Left and right count as one."""
+    """An SVM on the channels' means over a grid. Mirrored cells are added, so the cue is symmetric."""
 
     c = 1.0
 

@@ -1,4 +1,4 @@
-"""Each detection votes for the others, by where such objects usually lie relative to it."""
+"""Whether the other detections lie where such objects usually do, relative to this box."""
 
 from collections.abc import Sequence
 
@@ -11,11 +11,11 @@ from ctxdask.core.random import keyed_rng
 from ctxdask.cues.base import MAX_VOTERS, Cue, Model, TrainingImage, View
 from ctxdask.cues.registry import CueOptions
 
-MAX_OFFSETS = 2_000_000  # pairs of objects; more are thinned at random
+MAX_OFFSETS = 2_000_000  # pairs of objects; more are subsampled
 Pairs = list[tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
-class CooccurrenceCue(Cue):
+class CooccurrenceCue(Cue[Pairs]):
     """The score is the mean vote of the other detections, weighted by their scores or not."""
 
     def __init__(self, options: CueOptions, n_labels: int) -> None:

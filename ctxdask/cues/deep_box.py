@@ -1,4 +1,4 @@
-"""The box's own deep features."""
+"""The deep features inside the box."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _LINES = (0, 0.25, 0.75, 1)
 
 
 class DeepBoxCue(LinearCue):
-    """The SVM on the patches' means in the box's centre, edges and corners. Left and right count as one."""
+    """An SVM on mean patch features in the box's centre, edges and corners, with left and right averaged."""
 
     def describe(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
         patches = scene.layers["patches"][..., :LEADING_CHANNELS]

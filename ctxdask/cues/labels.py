@@ -1,4 +1,4 @@
-"""Which other labels the detector finds in the image, and how they lie against the box."""
+"""Which other labels are detected in the image, and how their boxes overlap this one."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,8 +14,8 @@ from ctxdask.cues.base import Cue, Model, TrainingImage, View
 from ctxdask.fusion.boosted import informative_rows
 from ctxdask.learners.logistic import fit_logistic
 
-MAX_CONTEXT_LABELS = 100  # the commonest labels, whose presence is described
-MAX_TERMS = 64  # the most varied of a label's terms, which get a weight
+MAX_CONTEXT_LABELS = 100  # only the commonest labels are features
+MAX_TERMS = 64  # per label, only the features of highest variance get a weight
 _RELATIONS = 4
 _RIDGE = 2.0
 
@@ -30,7 +30,7 @@ class _Sample(NamedTuple):
 
 
 def _relations(view: View, context_labels: np.ndarray) -> np.ndarray:
-    """For each box and other label, the belief that one is in the image, on the box, around it, in it."""
+    """Per box and other label, the probability of one in the image, on the box, around it and in it."""
     label = view.detections.label
     voter, context_label = np.nonzero(label[view.top_detections, None] == context_labels)
     relations = _relate(
@@ -61,7 +61,7 @@ def _relate(
     return relations
 
 
-class LabelsCue(Cue):
+class LabelsCue(Cue[_Sample]):
     """A regression for each label adds x to the detector's log odds; the score is ``expit(x / 2)``."""
 
     def study(self, examples: Sequence[TrainingImage], seed: int) -> _Sample:

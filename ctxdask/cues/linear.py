@@ -1,4 +1,4 @@
-"""Cues that describe each box by a long vector, and learn a linear SVM on it for each label."""
+"""The base class of cues that train a linear SVM per label on a feature vector of each box."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -15,16 +15,16 @@ from ctxdask.core.random import keyed_rng
 from ctxdask.core.scene import Scene
 from ctxdask.cues.base import MAX_VOTERS, Cue, Model, TrainingImage, View
 
-MAX_OF_A_KIND = 2000  # examples for one SVM
+MAX_PER_KIND = 2000  # examples for one SVM
 BACKGROUNDS = 4000  # random boxes, over all the images
 
 
 def _negatives_for(objects: int) -> int:
-    return min(max(4 * objects, 500), MAX_OF_A_KIND)
+    return min(max(4 * objects, 500), MAX_PER_KIND)
 
 
 class Kind(IntEnum):
-    """What a training box is."""
+    """The origin of a training box."""
 
     OBJECT = 0
     HARD_NEGATIVE = 1
@@ -33,7 +33,7 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Samples:
-    """Training boxes, in the order in which they are used up, and their vectors."""
+    """Training boxes in order of priority, and their feature vectors."""
 
     boxes: Boxes  # the flag holds a Kind
     vectors: np.ndarray
@@ -42,16 +42,46 @@ class Samples:
     covered: np.ndarray  # (backgrounds, labels): whether the box overlaps an object of the label
 
 
-class LinearCue(Cue):
-    """The score is the SVM's output, mapped to [0, 1]. Objects are its positive examples. The negative
-    ones are random boxes in images without the label (or beside the objects, if nearly all images have it)
-    and, with `hard_negatives`, the detector's strongest mistakes."""
+class LinearCue(Cue[Samples]):
+    """A cue that trains a linear SVM per label on the vectors of `describe`, and maps its output to [0, 1].
+
+    The positives are the truth boxes. The negatives are random boxes in images without the label (or beside
+    the objects, if over 80% of images have it) and, with ``hard_negatives``, the highest-scoring false
+    positives.
+
+    Attributes
+    ----------
+    c : float
+        The SVM's C, by default 0.1.
+
+    Examples
+    --------
+    >>> from ctxdask.cues.registry import CueOptions
+    >>> class SizeCue(LinearCue):
+    ...     def describe(self, scene, boxes):
+    ...         return np.float32((boxes[:, 2:] - boxes[:, :2]) / scene.height)
+    >>> SizeCue(CueOptions(), 1).describe(Scene("a", 200, 100, {}), np.array([[0, 0, 25, 50]])).tolist()
+    [[0.25, 0.5]]
+    """
 
     c = 0.1
 
     @abstractmethod
     def describe(self, scene: Scene, boxes: np.ndarray) -> np.ndarray:
-        """The float32 (n, d) vectors of (n, 4) boxes."""
+        """The feature vectors of boxes in one image.
+
+        Parameters
+        ----------
+        scene : Scene
+            The image's size and stored layers.
+        boxes : ndarray of shape (n, 4)
+            ``x0, y0, x1, y1`` in pixels. They may reach outside the image, and n may be 0.
+
+        Returns
+        -------
+        ndarray of float32, shape (n, d)
+            One vector for each box, with features of similar scale.
+        """
 
     def study(self, examples: Sequence[TrainingImage], seed: int) -> Samples:
         shapes = np.concatenate([sides(example.objects.box) / example.view.size for example in examples])
@@ -76,11 +106,11 @@ class LinearCue(Cue):
         return Samples(boxes, vectors, present, backgrounds, covered)
 
     def _within_caps(self, ranked: Boxes) -> Boxes:
-        """Drop the boxes that no SVM would reach."""
+        """Drop the boxes past the cap of their kind and label."""
         kept = ranked.flag == Kind.BACKGROUND
         for label in np.unique(ranked.label):
             own = ranked.label == label
-            objects = np.flatnonzero(own & (ranked.flag == Kind.OBJECT))[:MAX_OF_A_KIND]
+            objects = np.flatnonzero(own & (ranked.flag == Kind.OBJECT))[:MAX_PER_KIND]
             hard_negatives = np.flatnonzero(own & (ranked.flag == Kind.HARD_NEGATIVE))[
                 : _negatives_for(len(objects))
             ]
@@ -88,7 +118,9 @@ class LinearCue(Cue):
         return ranked[kept]
 
     def _candidates(self, example: TrainingImage, shapes: np.ndarray, count: int, seed: int) -> Boxes:
-        """An image's training boxes. The score is the claim to be used: random, or a mistake's strength."""
+        """One image's training boxes. `score` is the priority: the detector's for hard negatives, else
+        random.
+        """
         random, view = keyed_rng(seed, "backgrounds", example.view.scene.name), example.view
         extent = shapes[random.integers(max(len(shapes), 1), size=count)] * view.size
         centre = random.random((count, 2)) * view.size

@@ -1,4 +1,4 @@
-"""Whether a box repeats a stronger one, is a part or a group of others, or is backed by weaker ones."""
+"""Whether the box duplicates a stronger one, lies in or around others, or is supported by weaker ones."""
 
 import numpy as np
 
@@ -7,9 +7,9 @@ from ctxdask.cues.base import Cue, Model, View
 
 
 class OverlapCue(Cue):
-    """The score is 1 less the most that any stronger box of the label has of belief times IoU.
+    """The score is 1 minus the largest probability times IoU among stronger boxes of the same label.
 
-    Every neighbour counts by its belief, so that little changes when weak detections are cut off.
+    Neighbours are weighted by their probability, so a higher score threshold changes the columns little.
     """
 
     def columns(self, model: Model, view: View) -> np.ndarray:
@@ -20,27 +20,29 @@ class OverlapCue(Cue):
 def _columns(
     iou: np.ndarray, inside: np.ndarray, holds: np.ndarray, label: np.ndarray, probability: np.ndarray
 ) -> np.ndarray:
-    """Columns 0 to 7 are about stronger boxes of the label, 8 to 11 weaker ones, and 12 to 15 other labels.
-    Then come the total belief in each of the three, and how far the box is behind the label's best."""
+    """Columns 0 to 7 describe stronger boxes of the label, 8 to 11 weaker ones, and 12 to 15 other labels.
+
+    Columns 16 to 18 are the summed probabilities of those three, and 19 is the gap to the label's best box.
+    """
     columns = np.zeros((len(iou), 20))
     for box in range(len(iou)):
         out = columns[box]
         for voter in range(iou.shape[1]):
             weight, overlap = probability[voter], iou[box, voter]
             close, tight = min(max((overlap - 0.3) / 0.4, 0), 1), min(max((overlap - 0.7) / 0.2, 0), 1)
-            if label[voter] != label[box]:  # a rival
+            if label[voter] != label[box]:  # another label
                 out[12] = max(out[12], weight * tight)
                 out[13] += weight * close
                 out[14] = max(out[14], weight * inside[box, voter])
                 out[15] = max(out[15], weight * holds[box, voter])
                 out[18] += weight
-            elif voter > box:  # a weaker box, which may back this one
+            elif voter > box:  # a weaker box, which may support this one
                 out[8] += weight * close
                 out[9] += weight * tight
                 out[10] += weight * (1 - close) * holds[box, voter]
                 out[11] += weight * (1 - close) * inside[box, voter]
                 out[17] += weight
-            elif voter < box:  # a stronger box, which this one may repeat
+            elif voter < box:  # a stronger box, which this one may duplicate
                 out[0], out[1] = max(out[0], weight * overlap), max(out[1], overlap)
                 for k, share in enumerate(
                     (close, np.float64(inside[box, voter]), np.float64(holds[box, voter]))

@@ -18,7 +18,20 @@ class CueOptions(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """What is known of a cue without importing it."""
+    """A cue's entry in `CUES`, which maps the names that job files use to these.
+
+    Parameters
+    ----------
+    layers : tuple of str
+        The stored layers that the cue reads from ``scene.layers``. A job computes only those.
+    default : bool
+        Whether the cue is used when ``[rescore] cues`` is not given.
+
+    Examples
+    --------
+    >>> CUES["saliency"]
+    Entry(layers=('saliency',), default=False)
+    """
 
     layers: tuple[str, ...] = ()
     default: bool = True

@@ -1,4 +1,4 @@
-"""The box's own size, proportions and place in the frame, against those of the label's correct boxes."""
+"""Whether the box's size, aspect ratio and position are typical of the label's correct boxes."""
 
 from collections.abc import Sequence
 
@@ -12,13 +12,13 @@ Measures = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def _measures(view: View) -> np.ndarray:
-    """Log height in the frame and in pixels, log proportions, and the centre's height."""
+    """Log height as a share of the image's and in pixels, log aspect ratio, and the centre's y as a share."""
     width, height = np.log(sides(view.detections.box)).T
     down = centres(view.detections.box)[:, 1] / view.scene.height
     return np.column_stack([height - np.log(view.scene.height), height, width - height, down])
 
 
-class ShapeCue(Cue):
+class ShapeCue(Cue[Measures]):
     """The score is ``exp(-mean(z**2) / 2)``, over the measures' standard scores z."""
 
     def study(self, examples: Sequence[TrainingImage], seed: int) -> Measures:
@@ -35,7 +35,7 @@ class ShapeCue(Cue):
         moments = np.zeros((self.n_labels, 2, measures.shape[1]))
         pooled = np.stack([measures, measures**2], axis=1)
         np.add.at(moments, label, pooled)
-        moments += 3 * pooled.sum(axis=0) / max(len(label), 1)  # rare labels borrow from the others
+        moments += 3 * pooled.sum(axis=0) / max(len(label), 1)  # shrinks rare labels towards all labels
         mean, square = moments.transpose(1, 0, 2) / (np.bincount(label, minlength=self.n_labels)[:, None] + 3)
         return {
             "mean": Parameter(

@@ -1,4 +1,4 @@
-"""Whether a box's place and size fit the horizon that the geometry and the other boxes give (after Hoiem)."""
+"""Whether the box's position and size fit the horizon, estimated from the geometry and the other boxes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,8 +27,10 @@ def _profile(scene: Scene) -> np.ndarray:
     )
 
 
-class ViewpointCue(Cue):
-    """The score is ``d / (1 + d)``, with d the density of the box's own horizon given the other boxes."""
+class ViewpointCue(Cue[tuple[Boxes, np.ndarray]]):
+    """After Hoiem. The score is ``d / (1 + d)``, with d the density of the box's horizon given the other
+    boxes.
+    """
 
     def study(self, examples: Sequence[TrainingImage], seed: int) -> tuple[Boxes, np.ndarray]:
         found = [
@@ -65,27 +67,27 @@ class ViewpointCue(Cue):
         plane = GroundPlane(model["slope"], model["shift"], model["spread"])
         votes, spreads = plane.votes(boxes[:, 3], sides(boxes)[:, 1], view.detections.label)
         expected = 0.5 + (_profile(view.scene) - 0.3) @ model["prior"][:-2] + _CONSTANT * model["prior"][-2]
-        # Boxes on one object must not vouch for each other, or vote many times.
+        # Duplicates of one object must not support each other, or vote many times.
         overlap = view.overlap.iou
-        fresh = 1 - (overlap[view.top_detections] * _STRONGER[view.top_detections, view.top_detections]).max(
-            axis=1
-        )
-        probability = 0.95 * view.probability[view.top_detections] * fresh
+        novelty = 1 - (
+            overlap[view.top_detections] * _STRONGER[view.top_detections, view.top_detections]
+        ).max(axis=1)
+        probability = 0.95 * view.probability[view.top_detections] * novelty
         posterior, density = horizon_posteriors(
             (expected, model["prior"][-1]), votes, spreads, probability, np.maximum(1 - 2 * overlap, 0)
         )
         fit = (posterior * density).sum(axis=1)
         horizon = posterior @ HORIZONS
-        doubt = np.sqrt(np.maximum(posterior @ HORIZONS**2 - horizon**2, 0) + spreads**2)
-        miss = np.arcsinh((votes - horizon) / doubt)
+        uncertainty = np.sqrt(np.maximum(posterior @ HORIZONS**2 - horizon**2, 0) + spreads**2)
+        residual = np.arcsinh((votes - horizon) / uncertainty)
         return np.column_stack(
             [
                 fit / (1 + fit),
                 np.log(fit + 1e-3),
-                miss,
-                abs(miss),
+                residual,
+                abs(residual),
                 np.arcsinh((votes - expected) / model["prior"][-1]),
-                np.log(doubt),
+                np.log(uncertainty),
             ]
         )
 

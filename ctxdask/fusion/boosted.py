@@ -8,7 +8,7 @@ from scipy.special import expit
 from ctxdask.core.fitted import Parameter
 from ctxdask.core.random import keyed_rng
 from ctxdask.fusion.inputs import FusionInput
-from ctxdask.learners.boosting import Trees, fit_trees, tree_credits
+from ctxdask.learners.boosting import Trees, fit_trees, tree_contributions
 from ctxdask.learners.logistic import fit_logistic
 
 MAX_ROWS = 40_000
@@ -18,8 +18,10 @@ _CORRECT_PER_TREE = 5
 
 
 class LearnedFusion:
-    """The log odds are the detector's, plus a linear term in every cue's columns, an offset for the label,
-    and trees over the same columns. Every weight is drawn towards 0, so with little evidence little changes.
+    """Adds a linear term in the cues' columns, an offset per label and boosted trees to the detector's log
+    odds.
+
+    Every weight is shrunk towards 0, so a small training set changes the scores little.
     """
 
     def fit(self, inputs: FusionInput, correct: np.ndarray, seed: int) -> dict[str, Parameter]:
@@ -30,7 +32,7 @@ class LearnedFusion:
         low, high = (
             (columns.min(axis=0), columns.max(axis=0)) if len(rows) else np.zeros((2, columns.shape[1]))
         )
-        # The centre is that of the correct boxes and their rivals, so a part says "better than usual".
+        # Centred on the correct and the high-scoring boxes, so a contribution is relative to a typical one.
         share = weight * (expit(inputs.log_odds) + correct) + 1e-12
         centre = share @ columns / max(share.sum(), 1e-12)
         scale = np.sqrt(share @ (columns - centre) ** 2 / max(share.sum(), 1e-12)) + 0.02
@@ -53,7 +55,7 @@ class LearnedFusion:
 
     def contributions(self, model: Mapping[str, np.ndarray], inputs: FusionInput) -> np.ndarray:
         columns = _columns(inputs)
-        terms = tree_credits(Trees(model["column"], model["threshold"], model["value"]), columns)
+        terms = tree_contributions(Trees(model["column"], model["threshold"], model["value"]), columns)
         terms += (columns.clip(*model["range"]) - model["centre"]) * model["weights"]
         terms[:, 0] += inputs.log_odds + model["offsets"][inputs.label]
         return np.add.reduceat(terms, np.cumsum([0, 1, *(c.shape[1] for c in inputs.columns)])[:-1], axis=1)
@@ -66,7 +68,9 @@ def _columns(inputs: FusionInput) -> np.ndarray:
 def informative_rows(
     log_odds: np.ndarray, correct: np.ndarray, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """About `MAX_ROWS` rows at most, and their weights. Hopeless false detections are thinned first."""
+    """A sample of at most about `MAX_ROWS` rows, and their importance weights. Easy negatives are dropped
+    first.
+    """
     chance = np.where(correct, 1.0, np.clip(30 * expit(log_odds), 0.1 if len(correct) > 10_000 else 1, 1))
     chance *= min(1, MAX_ROWS / max(chance.sum(), 1))
     rows = np.flatnonzero(random.random(len(chance)) < chance)

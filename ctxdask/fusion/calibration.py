@@ -1,4 +1,4 @@
-"""A detector's scores, whatever their scale, as log odds."""
+"""Calibration of a detector's scores, on any scale, to log odds."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ _BENDS = np.array([-np.inf, -1.5, -0.5, 0.5, 1.5, 3.0, np.inf])
 _LEAST_SLOPE = 0.05
 _MAX_ROWS = 50_000
 _ROUNDING, _PAST_PROBABILITY, _PERCENTAGES = 1e-6, 1.5, 20.0
-_A_COLLECTION, _UNLIKELY = 1000, 0.01
+_MANY_SCORES, _UNLIKELY = 1000, 0.01
 
 
 def fit_calibration(
@@ -31,7 +31,7 @@ def fit_calibration(
     knots = np.unique(np.r_[0, np.searchsorted(ranks, _KNOTS).clip(max=len(values) - 1), len(values) - 1])
     ramps = np.clip(ranks[:, None], _BENDS[:-1], _BENDS[1:]) - np.clip(0, _BENDS[:-1], _BENDS[1:])
 
-    # All correct detections, and an even sample of the false ones that stands for them all.
+    # All correct detections, and a regular sample of the false ones, weighted to their full number.
     stride = -(-len(score) // _MAX_ROWS)
     rows = np.flatnonzero(correct | (np.arange(len(score)) % stride == 0))
     features, labels, outcome = ramps[position[rows]], label[rows], correct[rows]
@@ -77,7 +77,7 @@ def unit_scores(calibration: Mapping[str, np.ndarray], score: np.ndarray) -> np.
 
 
 def check_scale(calibration: Mapping[str, np.ndarray], score: np.ndarray) -> None:
-    """Raise InputError if the scores cannot be the same detector's at any cut-off."""
+    """Raise InputError if the scores cannot come from the training detector, whatever its score threshold."""
     knots = calibration["scores"]
     if _another_scale(knots, score):
         raise InputError(
@@ -94,7 +94,7 @@ def _another_scale(knots: np.ndarray, score: np.ndarray) -> bool:
     span = max(high - low, abs(high), 3.0)
     if most > high + 2 * span or least < low - 5 * span:
         return True
-    if len(score) >= _A_COLLECTION and max(most, -least) * 20 <= max(high, -low):
+    if len(score) >= _MANY_SCORES and max(most, -least) * 20 <= max(high, -low):
         return True
     if low >= 0 and high > _PERCENTAGES:  # a hard image may stay under 1%, but not also under the cut-off
         return least < 0 or (most <= 1 and (low >= 1 or least < low / 2))

@@ -1,16 +1,16 @@
-"""What a fusion is given."""
+"""The input of a fusion, and the function from its log odds to a probability."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-_SURE = 20.0
+_FLAT_FROM = 20.0
 
 
 @dataclass(frozen=True)
 class FusionInput:
-    """The detector's and the cues' word on some boxes."""
+    """The detector's scores and the cues' features for n detections."""
 
     label: np.ndarray  # (n,)
     log_odds: np.ndarray  # (n,) that the box is correct, from the detector's score alone
@@ -19,7 +19,7 @@ class FusionInput:
     scores: tuple[int, ...]  # for each cue, how many of its first columns are scores in [0, 1]
     n_labels: int
 
-    def __getitem__(self, rows: Any) -> Self:
+    def __getitem__(self, rows: np.ndarray) -> Self:
         return replace(
             self,
             label=self.label[rows],
@@ -29,13 +29,15 @@ class FusionInput:
         )
 
     def score_vectors(self, detector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The paper's (n, d) vectors of scores, and the (d, parts) table of which part each belongs to."""
+        """The paper's (n, d) score vectors, and a one-hot (d, 1 + cues) matrix of their sources."""
         cue_scores = (columns[:, :count] for columns, count in zip(self.columns, self.scores, strict=True))
         owners = np.eye(1 + len(self.scores)).repeat((1, *self.scores), axis=0)
         return np.column_stack([detector, *cue_scores]), owners
 
 
 def probability(log_odds: np.ndarray) -> np.ndarray:
-    """The logistic function. Past odds of e**20 it slows, so that distinct log odds stay distinct."""
-    excess = np.maximum(abs(log_odds) - _SURE, 0)
-    return 1 / (1 + np.exp(-np.sign(log_odds) * (np.minimum(abs(log_odds), _SURE) + np.log1p(excess) / 4)))
+    """The logistic function, flattened past log odds of 20 so that distinct inputs do not round to a tie."""
+    excess = np.maximum(abs(log_odds) - _FLAT_FROM, 0)
+    return 1 / (
+        1 + np.exp(-np.sign(log_odds) * (np.minimum(abs(log_odds), _FLAT_FROM) + np.log1p(excess) / 4))
+    )

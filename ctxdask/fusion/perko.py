@@ -7,6 +7,7 @@ import numpy as np
 
 from ctxdask.core.fitted import Parameter
 from ctxdask.fusion.inputs import FusionInput, probability
+from ctxdask.learners.base import Estimator
 from ctxdask.learners.kde import binned_mixture, log_density, silverman
 
 MIN_EXAMPLES = 2
@@ -16,7 +17,7 @@ _LEAST_SCORE = 1e-6
 _LOG_ODDS_SPAN = 10
 
 
-class KernelFusion:
+class KernelFusion(Estimator):
     """Bayes' rule on the kernel densities of correct and of false detections' scores (equation 1).
 
     With ``joint=False`` each density is a product of one-dimensional ones (equation 3).
@@ -57,7 +58,7 @@ class KernelFusion:
 
 
 class DensityFusion:
-    """A `KernelFusion` for each label. A label without two detections of each outcome is left as it is."""
+    """A `KernelFusion` per label. A label without two correct and two false detections keeps its log odds."""
 
     def __init__(self, joint: bool) -> None:
         self.joint = joint
@@ -84,8 +85,11 @@ class DensityFusion:
         }
 
     def contributions(self, model: Mapping[str, np.ndarray], inputs: FusionInput) -> np.ndarray:
-        """Parts that sum to the log odds. A joint density has no parts of its own, so its change to the
-        detector's log odds is shared among the cues by the squares of their standardised scores."""
+        """Terms that sum to the log odds.
+
+        A joint density does not decompose, so its change to the detector's log odds is divided among the cues
+        in proportion to their squared standard scores.
+        """
         scores, owners = inputs.score_vectors(inputs.log_odds / _LOG_ODDS_SPAN)
         contributions = np.zeros(scores.shape)
         contributions[:, 0] = inputs.log_odds
@@ -109,7 +113,7 @@ class DensityFusion:
 
 
 class ProductFusion:
-    """The scores multiplied as if they were probabilities. The parts are their logarithms."""
+    """The product of the scores, as if they were probabilities. The contributions are their logarithms."""
 
     def fit(self, inputs: FusionInput, correct: np.ndarray, seed: int) -> dict[str, Parameter]:
         return {}

@@ -12,13 +12,13 @@ from ctxdask.fusion.perko import DensityFusion, ProductFusion
 
 
 class Fusion(Protocol):
-    """A learner whose model is arrays."""
+    """Combines the detector's score with the cues. Its fitted state is plain arrays."""
 
     def fit(self, inputs: FusionInput, correct: np.ndarray, seed: int) -> dict[str, Parameter]:
-        """Learn from any number of detections, none included."""
+        """Fit on any number of detections, including none."""
 
     def contributions(self, model: Mapping[str, np.ndarray], inputs: FusionInput) -> np.ndarray:
-        """The (n, 1 + cues) terms of the log odds: the detector's and then each cue's."""
+        """The (n, 1 + cues) terms that sum to the log odds: the detector's, then each cue's."""
 
 
 FUSIONS: dict[str, Fusion] = {
@@ -30,10 +30,10 @@ FUSIONS: dict[str, Fusion] = {
 
 
 def detector_contribution(fusion: str, log_odds: np.ndarray, unit_score: np.ndarray) -> np.ndarray:
-    """The sum of the parts when the detector alone speaks."""
+    """The sum of the contributions when no cue is used."""
     return np.log(unit_score) if fusion == "product" else log_odds
 
 
 def final_scores(fusion: str, total: np.ndarray) -> np.ndarray:
-    """The scores that sums of parts stand for."""
+    """The reported scores, from the sums of the contributions."""
     return np.exp(total) if fusion == "product" else probability(total)

@@ -1,4 +1,8 @@
-"""Boosted trees that correct given log odds. Each split's effect is credited to its column."""
+"""Gradient-boosted trees for the logistic loss, with each prediction split into a contribution per feature.
+
+scikit-learn's histogram boosting cannot start from given log odds or attribute a prediction, and its trees
+are not plain arrays.
+"""
 
 from typing import NamedTuple
 
@@ -92,17 +96,23 @@ def _grow(
                 node[row] = 2 * at + 1 + (binned[column[at], row] > cut[at])
 
 
-def tree_credits(trees: Trees, columns: np.ndarray) -> np.ndarray:
-    """(n, columns) terms that, with the roots' values, sum to the trees' output: each step down a tree
-    credits its change of value to the column that it split on."""
-    credits = np.zeros(columns.shape)
-    _credit(trees.column, trees.threshold, trees.value, np.ascontiguousarray(columns), credits)
-    return credits
+def tree_contributions(trees: Trees, columns: np.ndarray) -> np.ndarray:
+    """The (n, columns) contributions that, with the roots' values, sum to the trees' output.
+
+    Each step down a tree attributes its change in value to the column that it split on (Saabas's method).
+    """
+    contributions = np.zeros(columns.shape)
+    _attribute(trees.column, trees.threshold, trees.value, np.ascontiguousarray(columns), contributions)
+    return contributions
 
 
 @kernel
-def _credit(
-    column: np.ndarray, threshold: np.ndarray, value: np.ndarray, columns: np.ndarray, credits: np.ndarray
+def _attribute(
+    column: np.ndarray,
+    threshold: np.ndarray,
+    value: np.ndarray,
+    columns: np.ndarray,
+    contributions: np.ndarray,
 ) -> None:
     for row in range(len(columns)):
         for tree in range(len(column)):
@@ -112,5 +122,5 @@ def _credit(
                 if split < 0:
                     break
                 child = 2 * at + 1 + (columns[row, split] > threshold[tree, at])
-                credits[row, split] += value[tree, child] - value[tree, at]
+                contributions[row, split] += value[tree, child] - value[tree, at]
                 at = child

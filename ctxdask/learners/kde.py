@@ -1,4 +1,7 @@
-"""Gaussian kernel densities with Silverman's bandwidths, binned where the points are dense."""
+"""Gaussian kernel density estimates with Silverman's bandwidths, binned where the points are dense.
+
+scikit-learn's has one bandwidth for all dimensions, keeps every point, and is not stored as plain arrays.
+"""
 
 import numpy as np
 

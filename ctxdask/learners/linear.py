@@ -1,4 +1,7 @@
-"""Linear models, fitted once per fold so that training sees scores as they are on new images."""
+"""Cross-fitted linear models: one per fold, so that later steps train on out-of-fold scores.
+
+scikit-learn's logistic regression takes neither soft targets nor a penalty per column.
+"""
 
 from typing import Any
 

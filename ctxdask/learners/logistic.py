@@ -1,4 +1,4 @@
-"""Ridge logistic regression that corrects given log odds."""
+"""Ridge logistic regression on top of given log odds. scikit-learn's takes no offset per sample."""
 
 import numpy as np
 from scipy import sparse

@@ -16,13 +16,37 @@ def best_box(
     box_weights: ArrayLike, ring_weights: ArrayLike | None = None, theta: float = 1 / math.sqrt(2),
     method: str = "auto",
 ) -> tuple[float, Box]:  # fmt: skip
-    """The (score, (x0, y0, x1, y1)) of the best box of at least one cell, given one or two (h, w) maps.
+    """The highest-scoring box of a weight map, found exactly.
 
-    A box scores the sum of `box_weights` inside it plus the sum of `ring_weights` in its ring, which reaches
-    ``floor(theta * side + 0.5)`` cells past each side and stops at the map's edge. Of boxes that tie, the
-    smallest (x0, y0, x1, y1) wins. `method` "ess" is the branch and bound of Blaschko and Lampert (2009),
-    "Object localization with global and local context kernels"; "auto" gives the same result sooner.
+    A box is at least one whole cell. It scores the sum of `box_weights` inside it plus the sum of
+    `ring_weights` in the ring around it.
 
+    Parameters
+    ----------
+    box_weights : array_like of shape (h, w)
+        Finite numbers, at most 32,767 cells a side.
+    ring_weights : array_like of shape (h, w), optional
+        By default there is no ring.
+    theta : float
+        The ring reaches ``floor(theta * side + 0.5)`` cells past each side, and stops at the map's edge.
+    method : {"auto", "ess"}
+        "ess" is the branch and bound of Blaschko and Lampert (2009), "Object localization with global and
+        local context kernels". "auto" gives the same result sooner.
+
+    Returns
+    -------
+    score : float
+        The box's score.
+    box : tuple of int
+        ``x0, y0, x1, y1`` in cells, with the far edges excluded. Of boxes that tie, the smallest tuple wins.
+
+    Raises
+    ------
+    InputError
+        If a weight is not finite, the shapes are wrong, `theta` is negative or `method` is unknown.
+
+    Examples
+    --------
     >>> best_box([[-1, 2, 3], [-4, 1, -9]])
     (5.0, (1, 0, 3, 1))
     """

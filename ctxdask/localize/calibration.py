@@ -1,4 +1,4 @@
-"""Scores from 0 to 1, in the same order."""
+"""A strictly increasing function from a box's raw score to the range 0 to 1, and its inverse."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +10,13 @@ _REACH = 1e9
 
 
 def heavy_tailed_sigmoid(log_odds: ArrayLike) -> np.ndarray:
-    """The logistic function, with a thousandth of a slower one, so that high scores never round into ties."""
+    """The logistic function mixed with 0.1% of a softsign, so that high scores never round into ties."""
     z = np.asarray(log_odds, np.float64)
     return (1 - _TAIL) * expit(z) + _TAIL * (1 + z / (1 + np.abs(z))) / 2
 
 
 def log_odds_below(least: float) -> float:
-    """Log odds a little under any whose `heavy_tailed_sigmoid` reaches `least`."""
+    """A lower bound on the inputs for which `heavy_tailed_sigmoid` reaches `least`."""
     if least <= heavy_tailed_sigmoid(-_REACH):
         return -np.inf
     if least >= heavy_tailed_sigmoid(_REACH):

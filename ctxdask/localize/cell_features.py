@@ -1,4 +1,4 @@
-"""A cell as a vector, whichever features are stored. A region's vector is the sum of its cells' vectors."""
+"""A feature vector per cell, from either backbone. A region's vector is the sum of its cells' vectors."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,9 @@ def _cells(scene: Scene) -> np.ndarray:
 
 @dataclass(frozen=True)
 class BagOfWords:
-    """Counts of SIFT words: the paper's one `plain` histogram, or one per scale and one of colours."""
+    """Counts of SIFT words: one histogram per scale and one of colours or, if `plain`, the paper's single
+    one.
+    """
 
     words: int
     plain: bool = False
@@ -32,7 +34,7 @@ class BagOfWords:
 
     @cached_property
     def _starts(self) -> tuple[int, ...]:
-        """Each used plane's first feature."""
+        """The index of the first feature of each plane of words."""
         return (0, 0, 0) if self.plain else tuple(plane * self.words for plane in range(4))
 
     def vectors(self, scene: Scene, groups: np.ndarray | None = None) -> Any:
@@ -89,7 +91,7 @@ CellFeatures = BagOfWords | PatchEmbeddings
 
 
 def cell_features_for(features: str, words: int, negatives: str) -> CellFeatures:
-    """The description that a model's settings ask for."""
+    """The cell features that a model with these settings uses."""
     return BagOfWords(words, plain=negatives == "random") if features == "sift" else PatchEmbeddings()
 
 

@@ -9,10 +9,41 @@ from sklearn.svm import SVC
 
 
 class MultipleKernelSVM(BaseEstimator):
-    """An SVM on ``sum_j weights_[j] * K_j``, for any number of precomputed kernels.
+    """An SVM on a learned weighted sum of any number of precomputed kernels.
 
-    Unless `weights` fixes them, the weights minimise the SVM's objective subject to ``|weights|_p = 1``. The
-    SVM alternates with ``weights_j ~ |w_j| ^ (2 / (p + 1))``, where w_j is its part in kernel j.
+    The weights minimise the SVM's objective subject to ``|weights|_p = 1`` (Kloft, Brefeld, Sonnenburg and
+    Zien 2011). Fitting the SVM alternates with the update ``weights_j ~ |w_j| ^ (2 / (p + 1))``, where
+    ``w_j`` is the SVM's weight vector in kernel j.
+
+    Parameters
+    ----------
+    C : float
+        The SVM's penalty on errors.
+    p : float
+        The norm of the kernel weights, 1 or more. At 1 they sum to 1 and tend to be sparse.
+    weights : sequence of float, optional
+        Fixed kernel weights, in place of learned ones.
+    max_iter : int
+        The most alternations.
+    tol : float
+        Stop when no weight changes by this much.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_kernels,)
+        The kernel weights.
+    dual_coef_ : ndarray of shape (n,)
+        Each training example's signed coefficient; 0 unless it is a support vector.
+    intercept_, objective_ : float
+        The SVM's intercept, and its dual objective.
+
+    Examples
+    --------
+    >>> useful, useless = np.array([-2.0, -1, 1, 2]), np.array([1.0, -1, -1, 1])
+    >>> kernels = np.array([np.outer(useful, useful), np.outer(useless, useless)])
+    >>> svm = MultipleKernelSVM().fit(kernels, useful > 0)
+    >>> svm.weights_.round(2).tolist(), (svm.decision_function(kernels) > 0).tolist()
+    ([1.0, 0.0], [False, False, True, True])
     """
 
     def __init__(
@@ -26,7 +57,20 @@ class MultipleKernelSVM(BaseEstimator):
         self.tol = tol
 
     def fit(self, kernels: np.ndarray, y: np.ndarray) -> Self:
-        """Fit on (kernels, n, n) matrices and n booleans, of which some are true and some false."""
+        """Fit the SVM and the kernel weights.
+
+        Parameters
+        ----------
+        kernels : ndarray of shape (n_kernels, n, n)
+            The kernel matrices of the training examples.
+        y : ndarray of bool, shape (n,)
+            The classes. Both must occur.
+
+        Returns
+        -------
+        MultipleKernelSVM
+            This estimator.
+        """
         equal = np.full(len(kernels), len(kernels) ** (-1 / self.p))
         weights = equal if self.weights is None else np.asarray(self.weights, np.float64)
         for _ in range(self.max_iter if self.weights is None else 1):
@@ -45,7 +89,18 @@ class MultipleKernelSVM(BaseEstimator):
         return self
 
     def decision_function(self, kernels: np.ndarray) -> np.ndarray:
-        """Scores from (kernels, m, n) matrices between new and training examples."""
+        """Score new examples.
+
+        Parameters
+        ----------
+        kernels : ndarray of shape (n_kernels, m, n)
+            The kernels between m new examples and the n training examples.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            The margins, which are positive for the true class.
+        """
         return self.weights_ @ (kernels @ self.dual_coef_) + self.intercept_
 
 

@@ -23,9 +23,9 @@ from ctxdask.localize.training import VERSION
 
 
 class Searcher:
-    """Finds exactly the best boxes. It reads `layers`."""
+    """Applies a fitted search model to scenes, of which it reads the layers named in `layers`."""
 
-    calibrated = False  # the curve to 0..1 is fitted on images that the network saw, and runs too high
+    calibrated = False  # the scaling is fitted on the network's training images, so it is overconfident
 
     def __init__(self, fitted: Fitted) -> None:
         info = fitted.info
@@ -86,7 +86,7 @@ class Searcher:
         return Boxes.join(tables), {"pairs": len(scenes) * len(trained), "discarded": discarded}
 
     def final_scores(self, row: int, raw: np.ndarray) -> np.ndarray:
-        """What is reported for the sums of the `row`th trained label."""
+        """The reported scores, from raw scores of the `row`th trained label."""
         if not self._has_curve:
             return raw
         slope, intercept, ceiling = self.fitted["calibration"][row]

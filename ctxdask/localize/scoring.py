@@ -1,4 +1,4 @@
-"""What every kind of search model has in common."""
+"""The types that every search model shares."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -16,7 +16,7 @@ _STEPS = 2.0**20
 
 
 class ScoreMaps(NamedTuple):
-    """One label's score for every box of one image: the sum of these four."""
+    """The four terms whose sum is one label's score for any box of one image."""
 
     box: np.ndarray  # (h, w), summed inside the box
     ring: np.ndarray | None  # (h, w), summed over the ring
@@ -41,15 +41,15 @@ class Scorer(Protocol):
     """A fitted score. Its labels are those that could be trained, numbered from 0."""
 
     def prepare(self, scene: Scene) -> Any:
-        """The work on a scene that all labels share."""
+        """Compute what all labels share for one image."""
 
     def score_maps(self, prepared: Any, label: int) -> ScoreMaps:
-        """The score of every box."""
+        """The score maps of one label, from the result of `prepare`."""
 
 
 @dataclass(frozen=True)
 class TrainingConfig:
-    """What every step of training is told."""
+    """The settings that every training step receives."""
 
     settings: SearchSettings
     eval_settings: EvaluateSettings
@@ -68,7 +68,7 @@ class TrainingConfig:
 
 @dataclass(frozen=True)
 class LabelModel:
-    """What was learned about one label."""
+    """The fitted model of one label."""
 
     theta: float
     arrays: dict[str, np.ndarray]

@@ -1,4 +1,4 @@
-"""One label's best boxes over many images."""
+"""The k best boxes of one label over many images."""
 
 import heapq
 import math
@@ -16,7 +16,7 @@ MAX_IOU = 0.2  # between a box and each better or judged one of its label in its
 
 
 def weight_map(score_maps: ScoreMaps, theta: float, avoid: np.ndarray | None = None) -> WeightMap:
-    """What the exact searches take."""
+    """The input of the exact searches, from one label's score maps."""
     limits = Limits(size_scores=score_maps.sizes, avoid=avoid, max_iou=MAX_IOU)
     return WeightMap(score_maps.box, score_maps.ring, theta, limits, float(score_maps.offset))
 
@@ -25,11 +25,11 @@ def best_boxes(
     maps: Iterable[WeightMap], per_image: int, top: int | None = None, floor: float = -math.inf,
     method: str = "auto",
 ) -> TopBoxes:  # fmt: skip
-    """The `top` best (score, position, box) that reach `floor`, and how many maps were never searched.
+    """The `top` best (score, position, box) that reach `floor`, and how many maps were pruned unsearched.
 
-    "auto" takes one map at a time, while it is in the processor's cache, and discards it if its global term
-    plus its bound is below the worst score that can still enter. So does "ess" for many boxes an image, each
-    of which would slow its queue further.
+    "auto" searches one map at a time, while it is in the processor's cache. It prunes a map whose global term
+    plus upper bound is below the k-th best score so far. "ess" does the same when many boxes per image are
+    wanted, since each would slow its queue further.
     """
     if method == "ess" and min(per_image, top or per_image) <= FEW_BOXES:
         maps = list(maps)

@@ -21,7 +21,7 @@ VERSION = 5
 def training_steps(
     settings: SearchSettings, eval_settings: EvaluateSettings, labels: Sequence[str]
 ) -> list[Step]:
-    """Steps whose last returns the model that `Searcher` takes."""
+    """The training steps. The last one returns the model that `Searcher` takes."""
     config = TrainingConfig(settings, eval_settings, tuple(labels))
     keys = tuple(f"label-{label}" for label in range(len(labels)))
     if settings.negatives == "random":
@@ -34,19 +34,24 @@ def training_steps(
 def _network_steps(config: TrainingConfig, keys: tuple[str, ...]) -> list[Step]:
     subjects = {"any": None} | {str(label): label for label in range(len(keys))}
     steps = [
-        Step(f"evidence-{name}", partial(fit_classifiers, config, label)) for name, label in subjects.items()
+        Step(f"classifiers-{name}", partial(fit_classifiers, config, label))
+        for name, label in subjects.items()
     ]
     classifiers = tuple(step.key for step in steps)
     if config.settings.features == "sift":
-        steps.append(Step("donors", source_weights, classifiers))
-        classifiers = tuple(f"mixed-{name}" for name in subjects)
+        steps.append(Step("sources", source_weights, classifiers))
+        classifiers = tuple(f"blended-{name}" for name in subjects)
         steps += [
-            Step(f"mixed-{name}", partial(blend_with_sources, config, label), (f"evidence-{name}", "donors"))
+            Step(
+                f"blended-{name}",
+                partial(blend_with_sources, config, label),
+                (f"classifiers-{name}", "sources"),
+            )
             for name, label in subjects.items()
         ]
     else:
-        steps.append(Step("rivals", add_other_labels, classifiers))
-        classifiers = ("rivals", *classifiers[1:])
+        steps.append(Step("other-labels", add_other_labels, classifiers))
+        classifiers = ("other-labels", *classifiers[1:])
     shared = tuple(f"shared-{index}" for index in range(len(config.thetas)))
     for key, theta in zip(shared, config.thetas, strict=True):
         steps.append(Step(key, partial(fit.train_shared, config, theta), classifiers))

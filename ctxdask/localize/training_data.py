@@ -1,4 +1,4 @@
-"""The training images as one label sees them."""
+"""The training images, with one label's boxes on each image's grid of cells."""
 
 from dataclasses import dataclass
 
@@ -24,19 +24,19 @@ class LabelledGrid:
     fold: int  # the same for every label
     scene: Scene
     shape: tuple[int, int]
-    complete: bool  # False: the label may also be where no box says so
+    complete: bool  # False: the image may hold unlabelled objects
     counted: np.ndarray
     ignored: np.ndarray  # neither right nor wrong
     rejected: np.ndarray  # known to be wrong
     other_labels: np.ndarray  # other labels' objects, where the image is not complete
 
     def inside(self) -> np.ndarray:
-        """(h, w): how much of each cell a counted box covers."""
+        """The (h, w) share of each cell that a counted box covers."""
         return coverage(self.counted, self.shape).max(axis=0, initial=0)
 
 
 def all_examples(training: TrainingSet) -> list[Example]:
-    """The labelled images, then the rest of the collection's sample as images of which nothing is known."""
+    """The labelled images, then the sample of the collection as partly labelled images with no boxes."""
     names, nothing = {example.scene.name for example in training.examples}, Boxes.of()
     others = [scene for scene in training.unlabelled if scene.name not in names]
     return [*training.examples, *(Example(scene, nothing, nothing, complete=False) for scene in others)]
@@ -45,7 +45,7 @@ def all_examples(training: TrainingSet) -> list[Example]:
 def labelled_grids(
     training: TrainingSet, label: int | None, eval_settings: EvaluateSettings, features: CellFeatures
 ) -> list[LabelledGrid]:
-    """Every image, in an order whose first n are a random sample. `label` None takes all labels as one."""
+    """Every image, in a seeded random order. With `label` None, all labels count as one."""
     examples, images = all_examples(training), []
     order = hash_order((example.scene.name for example in examples), training.seed, "search")
     by_label = sorted(order, key=lambda position: examples[position].truth.label[:1].tolist())
@@ -75,7 +75,7 @@ def _on_grid(boxes: np.ndarray, scene: Scene, shape: tuple[int, int]) -> np.ndar
 
 
 def split_by_presence(images: list[LabelledGrid]) -> tuple[list[LabelledGrid], list[LabelledGrid]]:
-    """The views with counted boxes, and those with no known object of the label, rejections first."""
+    """The images with counted boxes, and those with no known object of the label (rejections first)."""
     others = [image for image in images if not len(image.counted) and not len(image.ignored)]
     others.sort(key=lambda image: not len(image.rejected))
     return [image for image in images if len(image.counted)], others

@@ -70,7 +70,7 @@ def _smoothed(cells: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def _patterns(lightness: np.ndarray) -> np.ndarray:
-    """What is left without lighting, horizons and borders, which distinct images share, at one length."""
+    """Normalised int8 detail, without the lighting and the row and column means that many images share."""
     detail = lightness.astype(np.float32)
     detail -= _smoothed(detail, 2.0)
     for axis in (1, 2):
@@ -81,7 +81,7 @@ def _patterns(lightness: np.ndarray) -> np.ndarray:
 
 
 def _hyperplanes() -> np.ndarray:
-    """Smooth ones, whose side a small shift seldom changes."""
+    """Smooth random hyperplanes, so that a small shift of an image seldom changes its hash."""
     noise = keyed_rng(0, "duplicates").standard_normal((_ORDERS * _BITS, _SIDE, _SIDE), np.float32)
     return _smoothed(noise, 1.2).reshape(len(noise), -1).T
 

@@ -1,4 +1,4 @@
-"""Ground, vertical and sky, in place of the program of Hoiem, Efros and Hebert.
+"""Surface layout (ground, vertical and sky) from a small perceptron, in place of Hoiem, Efros and Hebert's.
 
 The weights were trained by benchmarks/train_geometry.py on the Stanford Background data set
 (Gould, Fulton and Koller, "Decomposing a Scene into Geometric and Semantically Consistent Regions", 2009).
@@ -75,10 +75,30 @@ def classify(thumbnail: Thumbnail, weights: Mapping[str, np.ndarray] | None = No
 
 
 def surface_layout(rgb: np.ndarray) -> np.ndarray:
-    """The probabilities of ground, vertical and sky: float32 (h, w, 3), with a longer side of 80.
+    """The probability that each part of an image is ground, a vertical surface or sky.
 
-    >>> surface_layout(np.zeros((300, 400, 3), np.uint8)).shape
-    (60, 80, 3)
+    The classifier was trained on upright outdoor scenes.
+
+    Parameters
+    ----------
+    rgb : ndarray of uint8, shape (height, width, 3)
+        The image.
+
+    Returns
+    -------
+    ndarray of float32, shape (h, w, 3)
+        The probabilities of ground, vertical and sky, on a grid with 80 cells on the image's longer side.
+
+    Raises
+    ------
+    InputError
+        If the image has another type or shape.
+
+    Examples
+    --------
+    >>> layout = surface_layout(np.zeros((300, 400, 3), np.uint8))
+    >>> layout.shape, np.allclose(layout.sum(axis=2), 1)
+    ((60, 80, 3), True)
     """
     return classify(Thumbnail(rgb))
 

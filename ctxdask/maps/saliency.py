@@ -14,7 +14,26 @@ _SURROUNDS = (3, 4)
 
 
 def itti_saliency(rgb: np.ndarray) -> np.ndarray:
-    """Saliency: float32 (h, w) in [0, 1], with a longer side of 80."""
+    """Bottom-up saliency (Itti, Koch and Niebur).
+
+    Parameters
+    ----------
+    rgb : ndarray of uint8, shape (height, width, 3)
+        The image.
+
+    Returns
+    -------
+    ndarray of float32, shape (h, w)
+        Saliency from 0 to 1, on a grid with 80 cells on the image's longer side.
+
+    Examples
+    --------
+    >>> rgb = np.full((300, 400, 3), 128, np.uint8)
+    >>> rgb[80:120, 280:320] = 255, 0, 0
+    >>> saliency = itti_saliency(rgb)
+    >>> saliency.shape, bool(saliency[20, 60] > 0.9), bool(saliency[45, 15] < 0.1)
+    ((60, 80), True, True)
+    """
     return saliency_of(Thumbnail(rgb))
 
 
@@ -35,27 +54,32 @@ def saliency_of(thumbnail: Thumbnail) -> np.ndarray:
 
 
 def normalise(maps: np.ndarray) -> np.ndarray:
-    """Let the peaks of each (..., h, w) map compete. It is rescaled to [0, 10], and then three times
-    ``M = max(0, M + excitation - inhibition - 0.02 max M)``, where excitation and inhibition are Gaussian
-    blurs of 2% and 25% of the longer side, times 0.5 squared and 1.5 squared."""
+    """Itti's iterative normalisation of (..., h, w) maps, which favours those with few peaks.
+
+    Each map is rescaled to [0, 10], and then updated three times by ``M = max(0, M + excitation - inhibition
+    - 0.02 max M)``. Excitation and inhibition are Gaussian blurs of 2% and 25% of the longer side, times 0.5
+    squared and 1.5 squared.
+    """
     rows, columns = maps.shape[-2:]
     side = max(rows, columns)
     each = np.ascontiguousarray(maps, np.float32).reshape(-1, rows, columns)
     each = each - each.min(axis=(1, 2), keepdims=True)
     span = each.max(axis=(1, 2), keepdims=True)
     each *= np.where(span > 1e-4, 10 / np.maximum(span, 1e-4), 0)  # rounding noise is not a peak
-
-    def blur(sigma: float, gain: float) -> np.ndarray:
-        across = each.reshape(-1, columns) @ _gaussian(columns, sigma * side, gain).T
-        return _gaussian(rows, sigma * side, gain) @ across.reshape(each.shape)
-
     for _ in range(3):
-        change = blur(0.02, 0.5)
-        change -= blur(0.25, 1.5)
+        change = _blur(each, 0.02 * side, 0.5)
+        change -= _blur(each, 0.25 * side, 1.5)
         change -= 0.02 * each.max(axis=(1, 2), keepdims=True)
         each += change
         np.maximum(each, 0, out=each)
     return each.reshape(maps.shape)
+
+
+def _blur(maps: np.ndarray, sigma: float, gain: float) -> np.ndarray:
+    """``gain ** 2`` times a Gaussian blur of (n, h, w) maps. On maps this small, BLAS beats OpenCV."""
+    rows, columns = maps.shape[1:]
+    across = maps.reshape(-1, columns) @ _gaussian(columns, sigma, gain).T
+    return _gaussian(rows, sigma, gain) @ across.reshape(maps.shape)
 
 
 @lru_cache(maxsize=512)
@@ -71,7 +95,7 @@ def _halved(image: np.ndarray) -> np.ndarray:
 
 
 def _border_fade(rows: int, columns: int) -> np.ndarray:
-    """A border cell has half the rivals of an inner one, and would win for that alone."""
+    """Weights that attenuate the border, where cells get half the inhibition and would otherwise win."""
     width = max(rows, columns) / 20 + 1
     down, across = (
         np.minimum(np.minimum(np.arange(n) + 1, n - np.arange(n)) / width, 1) for n in (rows, columns)

@@ -14,7 +14,28 @@ _NORMALS = np.array([np.cos(_ANGLES), np.sin(_ANGLES)], np.float32)
 
 
 def blobworld_texture(rgb: np.ndarray) -> np.ndarray:
-    """Anisotropy, polarity and contrast: float32 (h, w, 3) in [0, 1], with a longer side of 80."""
+    """Blobworld's three texture features (Carson, Belongie, Greenspan and Malik).
+
+    Parameters
+    ----------
+    rgb : ndarray of uint8, shape (height, width, 3)
+        The image.
+
+    Returns
+    -------
+    ndarray of float32, shape (h, w, 3)
+        Anisotropy, polarity and contrast in [0, 1], on a grid with 80 cells on the image's longer side.
+
+    Examples
+    --------
+    Stripes have a high anisotropy.
+
+    >>> stripes = np.zeros((300, 400, 3), np.uint8)
+    >>> stripes[:, np.arange(400) % 40 < 20] = 255
+    >>> texture = blobworld_texture(stripes)
+    >>> texture.shape, bool(texture[30, 40, 0] > 0.9)
+    ((60, 80, 3), True)
+    """
     return texture_of(Thumbnail(rgb))
 
 

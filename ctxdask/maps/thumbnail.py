@@ -1,4 +1,4 @@
-"""The small copies of an image that every map starts from."""
+"""The downscaled copies of an image from which every map is computed."""
 
 from functools import cached_property
 

@@ -1,4 +1,4 @@
-"""Signs that the detector was trained on the [train] images, so that its scores there are too good."""
+"""Leakage checks: signs that the detector was trained on the [train] images, which inflates its scores."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from ctxdask.core.fitted import Fitted
 from ctxdask.metrics.folds import units_of
 from ctxdask.metrics.matching import CORRECT, IGNORED, objects
 from ctxdask.metrics.settings import EvaluateSettings
-from ctxdask.rescoring.training_data import MatchedDetections
+from ctxdask.rescoring.training_data import MatchedDetections, best_f1
 
 ADVICE = "If it was trained on them, give held-out images as [train]: the model would trust it too much."
 _LEAST_OBJECTS = 50
@@ -19,26 +19,24 @@ _STANDARD_ERRORS = 3.0
 
 
 def detector_profile(data: MatchedDetections, eval_settings: EvaluateSettings) -> dict[str, Any]:
-    """How the detector behaves on the training images, as JSON.
+    """Statistics of the detector's scores on the training images, as JSON.
 
-    `levels` holds two scores: the median of the detections that its best-F1 threshold accepts, and that
-    threshold. Too few correct detections, or partial labels, give an empty profile.
+    `levels` holds two scores: the median of the detections that the best-F1 threshold accepts, and that
+    threshold. The profile is empty if labels are partial or too few detections are correct.
     """
     known = data.outcome != IGNORED
     score, correct = data.detections.score[known], data.outcome[known] == CORRECT
     n_truth = int(np.count_nonzero(objects(data.truth, eval_settings).flag == Flag.COUNTED))
     if correct.sum() < _LEAST_OBJECTS or not data.complete.all():
         return {}
-    order = np.argsort(-score, kind="stable")
-    f1 = 2 * correct[order].cumsum() / (np.arange(1, len(score) + 1) + n_truth)
-    accepted = score[order[: f1.argmax() + 1]]
-    levels = [float(np.median(accepted)), float(accepted[-1])]
+    f1, threshold = best_f1(score, correct, n_truth)
+    levels = [float(np.median(score[score >= threshold])), threshold]
     statistics = _score_statistics(data.detections, len(data.fold), data.units.first, *levels)
-    return {"f1": float(f1.max()), "levels": levels, "habits": statistics.tolist()}
+    return {"f1": f1, "levels": levels, "habits": statistics.tolist()}
 
 
 def leakage_warning(profile: dict[str, Any]) -> str | None:
-    """A warning if the detector is all but perfect on the training images."""
+    """A warning if the detector is nearly perfect on the training images."""
     if profile.get("f1", 0) < _TOO_GOOD_F1:
         return None
     return f"The detector is nearly perfect on the training images (F1 {profile['f1']:.2f}). {ADVICE}"
@@ -47,13 +45,14 @@ def leakage_warning(profile: dict[str, Any]) -> str | None:
 def shift_warning(
     fitted: Fitted, apply_detections: Boxes, n_images: int, groups: np.ndarray | None = None
 ) -> str | None:
-    """A warning if the detector is clearly less sure of itself on `n_images` new images than in training.
+    """A warning if the detector is clearly less confident on `n_images` new images than in training.
 
-    Good boxes pass its best-F1 threshold, and sure ones reach the good boxes' training median. There are two
-    signs, each needing three standard errors. The share of good boxes that are sure falls by 15 points, which
-    does not depend on how many objects the images hold. Or its F1 was 0.85 or more and its good boxes halve.
+    A box is accepted if it passes the best-F1 threshold, and confident if it reaches the accepted boxes'
+    median in training. Either of two changes warns, if it exceeds three standard errors. The confident share
+    of accepted boxes falls by 15 points, which does not depend on how many objects the images hold. Or the
+    training F1 was at least 0.85 and the accepted boxes per image halve.
 
-    The errors are taken over `groups`, a number for each image by its own number, or else over images.
+    Standard errors are taken over images, or over `groups`, an array of group numbers indexed by image.
     """
     profile = fitted.info.get("detector")
     if not profile or n_images < 10:
@@ -76,17 +75,17 @@ def shift_warning(
 
 
 def _score_statistics(
-    detections: Boxes, n_images: int, unit: np.ndarray | None, sure: float, accepted: float
+    detections: Boxes, n_images: int, unit: np.ndarray | None, confident: float, accepted: float
 ) -> np.ndarray:
-    """The share of good boxes that are sure, and good boxes per image; then their standard errors."""
-    good = detections[detections.score >= accepted]
+    """[[confident share of the accepted boxes, accepted boxes per image], [their standard errors]]."""
+    passing = detections[detections.score >= accepted]
     if unit is None:
         unit = np.arange(detections.image.max(initial=0) + 1)
-    rate, sizes = len(good) / n_images, np.bincount(unit[np.unique(detections.image)])
-    excess = np.bincount(unit[good.image], minlength=len(sizes)) - rate * sizes
+    rate, sizes = len(passing) / n_images, np.bincount(unit[np.unique(detections.image)])
+    excess = np.bincount(unit[passing.image], minlength=len(sizes)) - rate * sizes
     rate_error = np.sqrt(excess @ excess + max(n_images - sizes.sum(), 0) * rate**2) / n_images
-    if len(good) < 20:
+    if len(passing) < 20:
         return np.array([[0, rate], [1, rate_error]])
-    is_sure = good.score >= sure
-    residuals = np.bincount(unit[good.image], is_sure - is_sure.mean())
-    return np.array([[is_sure.mean(), rate], [np.linalg.norm(residuals) / len(good), rate_error]])
+    is_confident = passing.score >= confident
+    residuals = np.bincount(unit[passing.image], is_confident - is_confident.mean())
+    return np.array([[is_confident.mean(), rate], [np.linalg.norm(residuals) / len(passing), rate_error]])

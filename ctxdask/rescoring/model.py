@@ -48,9 +48,10 @@ class Rescorer:
             check_scale(self._calibration, np.asarray(scores, np.float64))
 
     def rescore(self, scene: Scene, detections: Boxes) -> tuple[np.ndarray, np.ndarray]:
-        """The float64 (n,) scores of one image's detections, and their float32 (n, parts) parts.
+        """The float64 (n,) scores of one image's detections, and their float32 (n, len(parts)) contributions.
 
-        A row of parts sums to the score's log odds, up to 20; with the product fusion, to its logarithm.
+        A row of contributions sums to the score's log odds, up to 20; with the product fusion, to its
+        logarithm.
         """
         scores, parts = np.empty(len(detections)), np.empty((len(detections), len(self.parts)), np.float32)
         if not len(detections):
@@ -77,7 +78,7 @@ class Rescorer:
         return scores, parts
 
     def without_image(self, detections: Boxes) -> np.ndarray:
-        """Scores on the same scale, from the detector's alone."""
+        """Scores on the model's scale for an image that cannot be read, from the detector's scores alone."""
         if not len(detections):
             return np.zeros(0)
         alone = detector_contribution(self.settings.fusion, *self._detector_scores(detections))
@@ -113,9 +114,10 @@ class Rescorer:
 
 
 def rescore_every_box(rescorer: Rescorer, scene: Scene | None, boxes: Boxes) -> tuple[np.ndarray, np.ndarray]:
-    """Scores and parts. Boxes that context cannot judge keep the detector's order, and have parts of 0.
+    """Scores and contributions for every box, even if the image failed (`scene` is None) or the label is new.
 
-    A label numbered past the model's gets the mean of what its score means for the known labels.
+    Such boxes keep the detector's order, with contributions of 0. A label numbered past the model's gets the
+    mean of the calibrated scores that the known labels would give.
     """
     count = len(rescorer.labels)
     known = boxes.label < count

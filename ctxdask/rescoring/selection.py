@@ -1,4 +1,4 @@
-"""Where the fusion has earned the right to change the detector's order, by cross-validation."""
+"""Model selection: the labels for which cross-validation shows that the fusion beats the detector."""
 
 import numpy as np
 
@@ -35,11 +35,11 @@ def labels_improved(
     rare label pass. Then the label's own log loss must fall, and its evaluation metric must rise.
     """
     found, sign = data.detections, 1 - 2.0 * data.outcome
-    saved = np.logaddexp(0, sign * data.log_odds) - np.logaddexp(0, sign * log_odds)
+    loss_decrease = np.logaddexp(0, sign * data.log_odds) - np.logaddexp(0, sign * log_odds)
     seen = data.fold != without
-    saved[(data.outcome == IGNORED) | ~seen[found.image]] = 0
+    loss_decrease[(data.outcome == IGNORED) | ~seen[found.image]] = 0
     unit = data.units.first[found.image]
-    by_unit = np.bincount(unit, saved)[np.unique(unit[seen[found.image]])]
+    by_unit = np.bincount(unit, loss_decrease)[np.unique(unit[seen[found.image]])]
     if len(by_unit) < 3 or by_unit.mean() <= STANDARD_ERRORS * by_unit.std(ddof=1) / np.sqrt(len(by_unit)):
         return np.zeros(n_labels, bool)
     # Eleven-point AP jumps when one box moves; all-point AP measures the same thing more steadily.
@@ -53,15 +53,15 @@ def labels_improved(
         evaluate(truth, boxes[seen[boxes.image]], int(seen.sum()), n_labels, steady, capped=False).labels
         for boxes in map(data.judged, (found.score, log_odds))
     )
-    return (np.bincount(found.label, saved, n_labels) > 0) & (after > before)
+    return (np.bincount(found.label, loss_decrease, n_labels) > 0) & (after > before)
 
 
 def improved_in_other_folds(
     data: MatchedDetections, log_odds: np.ndarray, eval_settings: EvaluateSettings, n_labels: int
 ) -> np.ndarray:
-    """Which detections have a label that gains in the other folds.
+    """For each detection, whether its label improves in the folds that do not hold it.
 
-    A gain measured on the images that chose the labels would count the lucky ones.
+    Selecting labels and measuring their gain on the same images would overstate the gain.
     """
     gaining = np.array(
         [labels_improved(data, log_odds, eval_settings, n_labels, fold) for fold in range(FOLDS)]
@@ -70,9 +70,9 @@ def improved_in_other_folds(
 
 
 def recalibration(log_odds: np.ndarray, outcome: np.ndarray) -> tuple[float, float]:
-    """The positive slope and the shift that make out-of-fold log odds probabilities again.
+    """The positive slope and the intercept that calibrate out-of-fold log odds (Platt scaling).
 
-    The fusion's weights are drawn towards 0, which on a small set leaves it less sure than it should be.
+    The fusion's weights are shrunk towards 0, which leaves it underconfident on a small set.
     """
     log_odds, correct = log_odds[outcome != IGNORED], outcome[outcome != IGNORED] == CORRECT
     one_label, weight = np.zeros(len(correct), int), np.ones(len(correct))

@@ -1,7 +1,7 @@
-"""Training, as steps that can run side by side.
+"""Training a rescoring model, as steps that may run in parallel.
 
-Every cue is cross-fitted: the fusion learns from columns that came from cue models which did not see the
-image. The fusion is then cross-validated on the same folds, for the report and to decide where to trust it.
+Every cue is cross-fitted: the fusion is trained on columns from cue models that did not see the image. The
+fusion is then cross-validated on the same folds, for the report and to select the labels that use it.
 """
 
 from collections.abc import Sequence
@@ -103,7 +103,7 @@ def _fit_fusion(
 def _held_out_contributions(
     settings: RescoreSettings, fold: int, training: TrainingSet, data: MatchedDetections, *cues: FittedCue
 ) -> np.ndarray:
-    """The parts of one fold's detections, by a fusion fitted on the others."""
+    """The contributions for one fold's detections, from a fusion fitted on the other folds."""
     rows = data.fold[data.detections.image] == fold
     if not rows.any():
         return np.zeros((0, 1 + len(cues)))

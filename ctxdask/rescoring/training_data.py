@@ -1,4 +1,4 @@
-"""The first step of training: which detections are correct, what the scores mean, and the folds."""
+"""The first step of training: match detections to the truth, calibrate their scores, and assign folds."""
 
 from dataclasses import dataclass, replace
 
@@ -21,7 +21,7 @@ MAX_DETECTIONS = 500_000
 
 @dataclass(frozen=True)
 class MatchedDetections:
-    """The training boxes as tables. Detections go by image, and best first within one."""
+    """The training truth and detections. Detections are sorted by image, then best first."""
 
     truth: Boxes
     detections: Boxes
@@ -34,12 +34,12 @@ class MatchedDetections:
     complete: np.ndarray  # of each image
 
     def judged(self, scores: np.ndarray) -> Boxes:
-        """The detections under new scores, less those whose outcome nobody knows."""
+        """The detections with new scores, except those of unknown outcome in partly labelled images."""
         known = self.complete[self.detections.image] | (self.outcome != IGNORED)
         return replace(self.detections, score=scores)[known]
 
     def training_images(self, training: TrainingSet) -> list[TrainingImage]:
-        """The same, image by image."""
+        """The same data as one `TrainingImage` per image."""
         starts = np.searchsorted(self.detections.image, np.arange(len(self.fold) + 1))
         return [
             TrainingImage(
@@ -96,7 +96,14 @@ def _rejected(truth: Boxes, detections: Boxes, eval_settings: EvaluateSettings) 
 
 
 def _even_share(counts: list[int]) -> int:
-    """The most detections that an image may keep."""
+    """The largest cap on detections per image that keeps the total within `MAX_DETECTIONS`."""
     rising = np.sort(counts)
     shares = (MAX_DETECTIONS - np.cumsum(rising) + rising) // np.arange(len(rising), 0, -1)
     return int(shares[rising > shares][0] if np.any(rising > shares) else rising[-1])
+
+
+def best_f1(scores: np.ndarray, correct: np.ndarray, n_truth: int) -> tuple[float, float]:
+    """The highest F1 of ``scores >= threshold`` for `n_truth` objects, and that threshold."""
+    negated, position = np.unique(-scores, return_inverse=True)
+    f1 = 2 * np.bincount(position, correct).cumsum() / (np.bincount(position).cumsum() + n_truth)
+    return float(f1.max()), float(-negated[f1.argmax()])

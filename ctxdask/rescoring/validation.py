@@ -1,4 +1,4 @@
-"""What cross-validation says of a model: how far to trust it, what it gains, and where to cut."""
+"""Cross-validation of the fusion: the labels that use it, its gain, and the score thresholds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from ctxdask.rescoring.selection import (
     recalibration,
 )
 from ctxdask.rescoring.settings import RescoreSettings
-from ctxdask.rescoring.training_data import MatchedDetections
+from ctxdask.rescoring.training_data import MatchedDetections, best_f1
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def cross_validate(
     data: MatchedDetections,
     *folds: np.ndarray,
 ) -> CrossValidationResult:
-    """Judge the out-of-fold parts of every detection."""
+    """Evaluate the out-of-fold contributions, which come as one array per fold."""
     if not len(data.detections):
         return CrossValidationResult(
             {}, None, ["There are no training detections, so only the context priors are fitted."], None
@@ -52,16 +52,16 @@ def cross_validate(
     labels, label = training.labels, data.detections.label
     alone = detector_contribution(settings.fusion, data.log_odds, data.unit_score)
     totals = _totals(data, folds)
-    trusted = learnable = learnable_labels(data, len(labels))
-    slope, shift, fair = 1.0, 0.0, np.ones(len(label), bool)
+    selected = learnable = learnable_labels(data, len(labels))
+    slope, shift, selected_elsewhere = 1.0, 0.0, np.ones(len(label), bool)
     if settings.fusion == "auto":
-        trusted = learnable & labels_improved(data, totals, eval_settings, len(labels))
-        fair = improved_in_other_folds(data, totals, eval_settings, len(labels))
-        slope, shift = recalibration(totals[trusted[label]], data.outcome[trusted[label]])
-    totals = np.where(trusted[label], slope * totals + shift, alone)
+        selected = learnable & labels_improved(data, totals, eval_settings, len(labels))
+        selected_elsewhere = improved_in_other_folds(data, totals, eval_settings, len(labels))
+        slope, shift = recalibration(totals[selected[label]], data.outcome[selected[label]])
+    totals = np.where(selected[label], slope * totals + shift, alone)
     n_truth = _object_counts(data, eval_settings, len(labels))
     thresholds = best_f1_thresholds(final_scores(settings.fusion, totals), label, data.outcome, n_truth)
-    scores = final_scores(settings.fusion, np.where(fair, totals, alone))
+    scores = final_scores(settings.fusion, np.where(selected_elsewhere, totals, alone))
 
     before, after = (data.judged(s) for s in (data.detections.score, scores))
     size = len(data.fold), len(labels)
@@ -73,7 +73,7 @@ def cross_validate(
         "protocol": eval_settings.protocol,
         "images": len(data.fold),
         "groups": data.units.total,
-        "fusion": settings.fusion if trusted.any() else "detector",
+        "fusion": settings.fusion if selected.any() else "detector",
         "before": values[0].as_json(labels),
         "after": values[1].as_json(labels),
         "gain": _number(values[1].mean - values[0].mean),
@@ -82,11 +82,11 @@ def cross_validate(
             name: list(map(_number, ends)) for name, ends in zip(labels, interval.labels, strict=True)
         },
         "calibration": calibration(scores, data.outcome).as_json(),
-        "kept": [labels[kept] for kept in np.flatnonzero(~trusted)],
+        "kept": [labels[kept] for kept in np.flatnonzero(~selected)],
         "thresholds": dict(zip(labels, thresholds.tolist(), strict=True)),
     }
     parameters = {
-        "trusted": Parameter(("label",), trusted.astype(np.uint8), "0 where the detector's order is kept"),
+        "trusted": Parameter(("label",), selected.astype(np.uint8), "0 where the detector's order is kept"),
         "recalibration": Parameter(("line",), np.array([slope, shift]), "the log odds' slope and shift"),
         "thresholds": Parameter(("label",), thresholds, "the lowest score to accept, for the best F1"),
         "blind_shift": Parameter(
@@ -96,7 +96,7 @@ def cross_validate(
     }  # fmt: skip
     profile = detector_profile(data, eval_settings)
     return CrossValidationResult(
-        parameters, report, _notes(labels, learnable, trusted, data, profile), profile
+        parameters, report, _notes(labels, learnable, selected, data, profile), profile
     )
 
 
@@ -106,7 +106,7 @@ def out_of_fold_gain(
     data: MatchedDetections,
     folds: Sequence[np.ndarray],
 ) -> float | None:
-    """The gain of ranking by the sums of out-of-fold parts."""
+    """The change in the evaluation metric from ranking by the sums of out-of-fold contributions."""
     if not len(data.detections):
         return None
     before, after = (
@@ -126,9 +126,7 @@ def best_f1_thresholds(
     thresholds = np.full(len(n_truth), 0.5)
     for own in np.unique(label[outcome == CORRECT]):
         rows = (label == own) & (outcome != IGNORED)
-        lowered, position = np.unique(-scores[rows], return_inverse=True)
-        found, accepted = np.bincount(position, outcome[rows]).cumsum(), np.bincount(position).cumsum()
-        thresholds[own] = -lowered[np.argmax(found / (accepted + n_truth[own]))]
+        thresholds[own] = best_f1(scores[rows], outcome[rows], n_truth[own])[1]
     return thresholds
 
 
@@ -158,7 +156,9 @@ def _object_counts(data: MatchedDetections, eval_settings: EvaluateSettings, n_l
 def _blind_shift(
     settings: RescoreSettings, data: MatchedDetections, change: np.ndarray, n_labels: int
 ) -> np.ndarray:
-    """Log odds need no shift: the detector's own are already those of knowing nothing more."""
+    """The cues' mean effect per label, for unreadable images. Only the product fusion needs one: calibrated
+    log odds already average over the cues.
+    """
     if settings.fusion != "product":
         return np.zeros(n_labels)
     label = data.detections.label
@@ -171,13 +171,13 @@ def _blind_shift(
 def _notes(
     labels: Sequence[str],
     learnable: np.ndarray,
-    trusted: np.ndarray,
+    selected: np.ndarray,
     data: MatchedDetections,
     profile: dict[str, Any],
 ) -> list[str]:
     reasons = {
         "there are too few correct or false detections to learn from": ~learnable,
-        "cross-validation shows no real gain": learnable & ~trusted,
+        "cross-validation shows no real gain": learnable & ~selected,
     }
     notes = [
         f"The detector's own order is kept for {format_names(np.array(labels)[which].tolist(), 10)}: "

@@ -1,4 +1,4 @@
-"""A picture under way, and the few ways of painting on it."""
+"""An image being drawn, and its drawing operations."""
 
 from collections.abc import Sequence
 

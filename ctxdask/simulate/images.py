@@ -1,4 +1,4 @@
-"""One simulated image: where its figures stand, and what a detector without context makes of them."""
+"""One simulated image, with its objects and the boxes of a detector that ignores context."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from ctxdask.simulate.scenery import Band, paint_scenery
 
 LABELS = tuple(sorted({figure.label for figure in FIGURES}))
 _COUNTS = {True: (0.15, 0.4, 0.3, 0.15), False: (0.5, 0.42, 0.08)}  # chances of 0, 1, ... objects and decoys
-_NEAREST_TO_HORIZON = 0.33  # of the way to us; anything farther off would be a few pixels
+_NEAREST_TO_HORIZON = 0.33  # of the way from the horizon to the bottom; farther objects would be tiny
 _MOST_HIDDEN = 0.05  # of the smaller of two figures
 _ATTEMPTS = 6
 

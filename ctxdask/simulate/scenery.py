@@ -1,4 +1,4 @@
-"""The empty scene: sky, a skyline on the horizon, and bands of ground or water that come towards us."""
+"""The background: sky, a skyline on the horizon, and bands of ground or water below it."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ _SURFACES = {  # far colour, near colour, roughness, grain
     "sand": ((214, 198, 156), (232, 210, 160), 4, (150, 30)),
     "water": ((112, 166, 200), (30, 98, 150), 10, (22, 70)),
 }
-_PLACES = [  # whether it is a town, and each surface with the share of the way to us at which it ends
+_PLACES = [  # whether it is a town, and each surface with where it ends, from 0 at the horizon to 1
     (True, [("pavement", 0.42), ("road", 0.82), ("pavement", 1)]),
     (True, [("grass", 0.22), ("road", 0.68), ("pavement", 1)]),
     (True, [("water", 0.68), ("pavement", 1)]),

@@ -10,7 +10,7 @@ from ctxdask.fusion.boosted import MAX_ROWS, informative_rows
 from ctxdask.fusion.calibration import detector_log_odds, fit_calibration, unit_scores
 from ctxdask.fusion.inputs import probability
 from ctxdask.fusion.perko import KernelFusion
-from ctxdask.learners.boosting import RATE, fit_trees, tree_credits
+from ctxdask.learners.boosting import RATE, fit_trees, tree_contributions
 from ctxdask.learners.kde import binned_mixture, log_density, silverman
 from ctxdask.learners.logistic import fit_logistic
 
@@ -84,9 +84,9 @@ def test_trees_learn_an_interaction_and_credit_its_columns():
     true_log_odds = 3.0 * ((columns[:, 1] > 0) & (columns[:, 3] > -0.5)) - 1
     correct = random.random(8000) < expit(true_log_odds)
     trees = fit_trees(columns[:6000], np.zeros(6000), correct[:6000], np.ones(6000), 150, random)
-    credits = tree_credits(trees, columns[6000:])
-    assert np.abs(credits.sum(axis=1) + trees.value[:, 0].sum() - true_log_odds[6000:]).mean() < 0.25
-    assert credits.std(axis=0)[[1, 3]].min() > 4 * credits.std(axis=0)[[0, 2, 4]].max()
+    contributions = tree_contributions(trees, columns[6000:])
+    assert np.abs(contributions.sum(axis=1) + trees.value[:, 0].sum() - true_log_odds[6000:]).mean() < 0.25
+    assert contributions.std(axis=0)[[1, 3]].min() > 4 * contributions.std(axis=0)[[0, 2, 4]].max()
 
 
 def test_the_sample_of_rows_is_capped_and_unbiased():

@@ -14,17 +14,30 @@ MAX_QUEUE = 2**21  # sets of boxes, of 48 bytes each; past this the search goes 
 
 
 class WeightMap(NamedTuple):
-    """One image in a search of many."""
+    """One map for `top_boxes`.
+
+    Parameters
+    ----------
+    box_weights, ring_weights, theta, limits
+        As for `Sweep`. The weights are arrays of shape (h, w).
+    offset : float
+        The global term, which is added to the score of each of the map's boxes.
+
+    Examples
+    --------
+    >>> top_boxes([WeightMap(np.array([[-1.0, 2.0]]), None, 0, offset=10)], 1).found
+    [(12.0, 0, (1, 0, 2, 1))]
+    """
 
     box_weights: np.ndarray
     ring_weights: np.ndarray | None
     theta: float
     limits: Limits = NO_LIMITS
-    offset: float = 0.0  # added to the score of each of its boxes
+    offset: float = 0.0
 
 
 class TopBoxes(NamedTuple):
-    """What a search of many maps found."""
+    """The result of a search of many maps."""
 
     found: list[tuple[float, int, Box]]  # (offset + score, the map's position, box), best first
     n_pruned: int  # maps discarded by their first bound
@@ -34,10 +47,35 @@ def top_boxes(
     maps: Iterable[WeightMap], top: int, per_image: int = 1, floor: float = -math.inf,
     max_queue: int = MAX_QUEUE,
 ) -> TopBoxes:  # fmt: skip
-    """The `top` best boxes that reach `floor`, from one queue over all maps. Ties go to the earlier map.
+    """The best boxes of many maps, by branch and bound with one priority queue (Blaschko and Lampert 2009).
 
-    A map gives at most `per_image` boxes, each the best whose IoU with the map's earlier ones is at most
-    its limits' `max_iou`.
+    Parameters
+    ----------
+    maps : iterable of WeightMap
+        The maps, which may differ in shape.
+    top : int
+        The most boxes to return.
+    per_image : int
+        The most boxes from one map. Each is the best whose IoU with the map's earlier ones is at most its
+        limits' ``max_iou``.
+    floor : float
+        The lowest score to return.
+    max_queue : int
+        The most sets of boxes in the queue, at 48 bytes each. Past that, the search goes depth first.
+
+    Returns
+    -------
+    found : list of (float, int, tuple of int)
+        Each score, its map's position and its box ``x0, y0, x1, y1`` in cells, best first. Ties go to the
+        earlier map.
+    n_pruned : int
+        How many maps were discarded by their first bound.
+
+    Examples
+    --------
+    >>> maps = [WeightMap(np.array(weights, float), None, 0) for weights in ([[1, -1]], [[-1, 5]])]
+    >>> top_boxes(maps, top=1)
+    TopBoxes(found=[(5.0, 1, (1, 0, 2, 1))], n_pruned=1)
     """
     tables, avoided, layout, numbers = [], [], [], []
     table_start = avoid_start = 0

@@ -1,4 +1,4 @@
-"""Which boxes a search may return, what their size adds to their score, and how their ties break."""
+"""Constraints on the boxes that a search may return, their size scores, and the order that breaks ties."""
 
 from dataclasses import dataclass
 
@@ -19,15 +19,33 @@ NO_BOXES = np.empty((0, 4))
 
 @dataclass(frozen=True, eq=False)
 class Limits:
-    """Rules for the boxes of one (h, w) map, all in cells."""
+    """Constraints on the boxes of one (h, w) map. All lengths are in cells.
+
+    Parameters
+    ----------
+    min_height, max_height, min_width, max_width : int
+        The sizes allowed, ends included. By default every size is.
+    size_scores : ndarray of shape (h + 1, w + 1), optional
+        Added to a box's score at ``[height, width]``. ``-inf`` forbids a size.
+    avoid : ndarray of shape (n, 4), optional
+        Boxes ``x0, y0, x1, y1`` to keep away from. They need not be whole cells.
+    max_iou : float
+        The largest IoU allowed with each box to avoid, and with each better box found in the map.
+
+    Examples
+    --------
+    >>> from ctxdask.localize.sweep import Sweep
+    >>> Sweep([[-1, 2, 3], [-4, 1, -9]], None, 0, Limits(min_height=2)).best()
+    [(3.0, (1, 0, 2, 2))]
+    """
 
     min_height: int = 1
     max_height: int | None = None
     min_width: int = 1
     max_width: int | None = None
-    size_scores: np.ndarray | None = None  # (h + 1, w + 1), added at [height, width]; -inf forbids a size
-    avoid: np.ndarray | None = None  # (n, 4) boxes, which need not be whole cells
-    max_iou: float = 0.5  # a box is allowed if its IoU with each box to avoid is at most this
+    size_scores: np.ndarray | None = None
+    avoid: np.ndarray | None = None
+    max_iou: float = 0.5
 
     def size_table(self, height: int, width: int) -> np.ndarray:
         """What each [height, width] adds to a score, -inf if it is not allowed; empty if nothing does."""
@@ -57,7 +75,7 @@ NO_LIMITS = Limits()
 
 @inlined
 def initial_best(floor: float) -> Best:
-    """Where a search starts: any allowed box that reaches the floor beats this."""
+    """The starting value of a search, which any allowed box that reaches `floor` beats."""
     return max(floor, LOWEST), NOTHING
 
 
@@ -69,7 +87,7 @@ def pack(x0: int, y0: int, x1: int, y1: int) -> int:
 
 @inlined
 def unpack(key: int) -> Box:
-    """The box that `pack` took."""
+    """The inverse of `pack`."""
     return key >> 48, key >> 32 & 0xFFFF, key >> 16 & 0xFFFF, key & 0xFFFF
 
 

@@ -1,4 +1,7 @@
-"""Rare labels borrow from the others: with words alone, where cows are says much about where sheep are."""
+"""Transfer between labels for SIFT words: a label's cell classifier is blended with those of other labels.
+
+It helps rare labels most. Words that mark cows, for example, also help to find sheep.
+"""
 
 from dataclasses import replace
 
@@ -19,7 +22,7 @@ _IMAGES = 120
 def source_weights(
     training: TrainingSet, objectness: CellClassifiers | None, *labels: CellClassifiers | None
 ) -> np.ndarray:
-    """(folds, donors, features): the weights for "inside" of all labels as one, and of the commonest."""
+    """The (folds, sources, features) "inside" weights of objectness and of the commonest labels."""
     counts = np.bincount(Boxes.join([each.truth for each in training.examples]).label, minlength=len(labels))
     commonest = np.argsort(-counts[: len(labels)], kind="stable")[:MOST_SOURCES]
     sources = [objectness, *(labels[label] for label in commonest)]
@@ -34,9 +37,10 @@ def blend_with_sources(
     own: CellClassifiers | None,
     sources: np.ndarray,
 ) -> CellClassifiers | None:
-    """`own`, with "inside" replaced by the blend of maps that best outlines the label on held-out images.
+    """`own`, with its "inside" classifier replaced by a ridge regression on its own and the sources' maps.
 
-    The blend is standardised over those images, so that one network can read every label's.
+    The regression is fitted on out-of-fold maps. Its output is standardised, so that one network suits every
+    label.
     """
     if own is None:
         return None
@@ -51,7 +55,7 @@ def blend_with_sources(
         targets.append(image.inside()[::2, ::2].ravel())
     centred = np.hstack([each - each.mean(axis=1, keepdims=True) for each in maps])
     gram = centred @ centred.T / centred.shape[1]
-    # Donors are trusted less than the label's own map, and a lone image cannot vouch for them at all.
+    # The sources are penalised more than the label's own map, and more still when there are few images.
     penalty = np.diagonal(gram) * np.r_[0.02, np.full(sources.shape[1], 0.2 + 5 / len(images))] + 1e-9
     blend = np.linalg.solve(gram + np.diag(penalty), centred @ np.concatenate(targets) / centred.shape[1])
     blend[0] = max(blend[0], 0.01)

@@ -1,4 +1,4 @@
-"""The first stage of the default score: what each cell, and the whole image, say about one label."""
+"""The first stage of the default score: linear classifiers of each cell and of the whole image."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,13 +16,13 @@ from ctxdask.localize.grid import coverage
 from ctxdask.localize.scoring import TrainingConfig
 from ctxdask.localize.training_data import LabelledGrid, labelled_grids, split_by_presence
 
-MOST_IMAGES = 400  # with the label; for all labels as one, three times as many
+MOST_IMAGES = 400  # with the label; for objectness, three times as many
 FEW_IMAGES = 50  # with fewer than this, the penalties grow
-HIDDEN_SHARE = 0.01  # of the cells that nobody labelled, how many may be the label
+HIDDEN_SHARE = 0.01  # the assumed share of unlabelled cells that belong to the label
 
 
 class _Hyperparameters(NamedTuple):
-    window: int  # the longest side, in cells, of a sample that is inside or outside
+    window: int  # the longest side, in cells, of a sample for the "inside" classifier
     layout_window: int
     samples: int  # per image with the label
     other_images: int
@@ -50,7 +50,7 @@ class CellClassifiers:
     extent: np.ndarray  # the geometric mean of the boxes' width and height, over the image's longer side
 
     def averaged(self) -> "CellClassifiers":
-        """The one model that new images get."""
+        """The mean of the folds' models, which is applied to new images."""
         return CellClassifiers(self.cell.mean(axis=0)[None], self.scene.mean(axis=0)[None], self.extent)
 
     def maps(self, features: CellFeatures, scene: Scene, fold: int) -> np.ndarray:
@@ -72,7 +72,7 @@ class CellClassifiers:
 def fit_classifiers(
     config: TrainingConfig, label: int | None, training: TrainingSet
 ) -> CellClassifiers | None:
-    """The evidence for one label, or for any label at all; None if there is no box to learn from."""
+    """The classifiers of one label or, with None, of objectness. None if there is no box to learn from."""
     features, hyper = config.features, _HYPERPARAMETERS[config.settings.features]
     rng = keyed_rng(training.seed, "evidence", "" if label is None else config.labels[label])
     with_label, others = split_by_presence(labelled_grids(training, label, config.eval_settings, features))
@@ -139,7 +139,7 @@ def _fit_inside(
     models = cross_fit(matrix, target[:, None], fold, hyper.penalty)
     if not uncertain.any():
         return models
-    # The unlabelled cells that look most like the label may well be it, so they stop counting against it.
+    # The highest-scoring unlabelled cells are likely positives, so they are dropped from the negatives.
     scores = (matrix @ models[:, 0, :-1].T + models[:, 0, -1])[np.arange(len(fold)), fold]
     hidden = uncertain & (scores > np.quantile(scores[uncertain], 1 - HIDDEN_SHARE))
     return cross_fit(matrix, target[:, None], fold, hyper.penalty, weights=1.0 - hidden)
@@ -165,7 +165,7 @@ def _fit_layout(
 def _within(
     boxes: np.ndarray, count: int, reach: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Random points in boxes, their places there from -`reach` to `reach`, and those boxes' sides."""
+    """Random points in boxes, their coordinates there from -`reach` to `reach`, and the box's sides."""
     chances = np.sqrt(areas(boxes))
     boxes = boxes[rng.choice(len(boxes), count, p=chances / chances.sum())]
     places, sides = rng.uniform(-reach, reach, (count, 2)), boxes[:, 2:] - boxes[:, :2]

@@ -1,4 +1,4 @@
-"""The network's inputs: evidence at several scales, in terms that mean the same for every label."""
+"""The network's input channels: the cell classifiers' maps at several scales, normalised across labels."""
 
 import math
 from collections.abc import Sequence
@@ -16,21 +16,21 @@ from ctxdask.localize.scorers.word_channels import label_channels, shared_channe
 
 
 class SharedChannels(NamedTuple):
-    """What all labels share about an image."""
+    """The part of an image's input that is the same for every label."""
 
     scene: Scene
     fold: int
     global_descriptor: np.ndarray
     channels: np.ndarray
-    layout: np.ndarray  # (2, h, w): each cell's x and y within whatever it is part of
+    layout: np.ndarray  # (2, h, w): each cell's x and y within its object, of any label
     odds: np.ndarray | float  # (h, w): every label's odds of being inside, summed; 0 with words
 
 
 class NetworkInput(NamedTuple):
-    """One label's view of an image, scaled to about -1 to 1."""
+    """The network's input for one label and image, scaled to about -1 to 1."""
 
     channels: np.ndarray  # (channels, h, w); the first says whether a cell is inside, and the last is 1
-    context: np.ndarray  # of the whole image; 1, its own evidence, its cells' strongest, and more
+    context: np.ndarray  # features of the whole image: 1, its classifier's score, the peak cell score, ...
     extent: np.ndarray  # the label's usual width and height, in cells
 
 
@@ -42,7 +42,7 @@ def scale_of(extent: np.ndarray, shape: tuple[int, ...]) -> float:
 def shared_inputs(
     features: CellFeatures, objectness: CellClassifiers, scene: Scene, fold: int
 ) -> SharedChannels:
-    """Where there is any labelled thing at all, where features change, and where each cell lies."""
+    """Channels of objectness, of the similarity of neighbouring cells, and of each cell's position."""
     maps = objectness.maps(features, scene, fold)
     rows, columns = maps.shape[1:]
     odds = np.exp(_smooth_log_odds(maps[7:])).sum(axis=0) if len(maps) > 7 else 0.0
@@ -60,7 +60,7 @@ def shared_inputs(
 def label_inputs(
     features: CellFeatures, classifiers: CellClassifiers, shared_maps: SharedChannels
 ) -> NetworkInput:
-    """All that the network reads."""
+    """One label's channels, followed by the shared ones, and its features of the whole image."""
     maps = classifiers.maps(features, shared_maps.scene, shared_maps.fold)
     shape = maps.shape[1:]
     scale = scale_of(classifiers.extent, shape)
@@ -81,7 +81,7 @@ def label_inputs(
 def _from_patches(
     maps: np.ndarray, scale: float, shared_maps: SharedChannels
 ) -> tuple[list[np.ndarray], list[float]]:
-    """Deep evidence is sharp, so the channels look for where one object ends and the next begins."""
+    """The channels for deep features, whose maps are sharp enough to show boundaries between objects."""
     down, across = differences(maps.shape[1]), differences(maps.shape[2]).T
     inside = expit(maps[0])
     fine, middle, coarse = (normalized_blur(inside, sigma) for sigma in (0.8, 2.0, 0.35 * scale))
@@ -119,7 +119,7 @@ def _smooth_log_odds(maps: np.ndarray) -> np.ndarray:
 
 
 def _neighbour_similarity(vectors: np.ndarray) -> np.ndarray:
-    """How much each unit vector resembles those above and below it."""
+    """The cosine similarity of each unit vector with those above and below it, rescaled."""
     cosines = np.zeros((vectors.shape[0] + 1, vectors.shape[1]), np.float32)
     cosines[1:-1] = np.einsum("yxk,yxk->yx", vectors[1:], vectors[:-1]) - 0.7
     return 3 * (cosines[1:] + cosines[:-1])

@@ -1,4 +1,8 @@
-"""Smoothing and differencing of small maps, as products with banded matrices."""
+"""Blurs and differences of small maps, as products with banded matrices.
+
+The products are computed in tiles, which can skip the zeros outside a band and fuse two layers of the
+network. benchmarks/small_kernels.py times them beside OpenCV and BLAS.
+"""
 
 import math
 from functools import lru_cache
@@ -17,7 +21,7 @@ ROWS, COLUMNS = 4, 2 * LANES  # of a tile: eight sums keep both multipliers of a
 
 
 def normalized_blur(maps: np.ndarray, sigma: float) -> np.ndarray:
-    """float32 Gaussian means over the last two axes, of the cells that exist."""
+    """A float32 Gaussian blur over the last two axes, with the weights renormalised at the border."""
     planes = np.ascontiguousarray(maps, np.float32).reshape(-1, *maps.shape[-2:])
     out = np.empty_like(planes)
     blur_into(planes, sigma, 1.0, out)
@@ -26,7 +30,7 @@ def normalized_blur(maps: np.ndarray, sigma: float) -> np.ndarray:
 
 @kernel
 def blur_into(planes: np.ndarray, sigma: float, gain: float, out: np.ndarray) -> None:
-    """``out = gain * blurred(planes)``, for (n, h, w) arrays, which may be the same one."""
+    """``out = gain * normalized_blur(planes, sigma)``, for (n, h, w) arrays, which may be the same one."""
     count, h, w = planes.shape
     centre, stride = max(h, w) + COLUMNS, padded(w, COLUMNS)
     band = min(math.ceil(_REACH * sigma) - 1, max(h, w) - 1)

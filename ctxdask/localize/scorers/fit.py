@@ -1,4 +1,4 @@
-"""The default training: one network for all labels, then each label's own theta, tuning and calibration."""
+"""Training the default score: one network for all labels, then theta, fine-tuning and scaling per label."""
 
 from functools import partial
 
@@ -22,7 +22,7 @@ from ctxdask.metrics.matching import CORRECT, IGNORED, match
 MOST_CELLS = 4e6  # in the images with a label that one step holds, at about 50 bytes each
 SHARED_ITERATIONS, SHARED_EPOCHS, SHARED_RATE = 12_000, 6, 0.02
 LABEL_ITERATIONS, LABEL_EPOCHS, LABEL_RATE = 800, 3, 0.004
-ENOUGH = 2000  # boxes and empty images; with fewer, the shared network moves less from its start
+FULL_RATE_SIZE = 2000  # boxes and empty images; with fewer, the shared learning rate is lower
 CALIBRATION_IMAGES = 150  # with the label, and as many without
 
 
@@ -33,7 +33,7 @@ def train_shared(
     objectness: CellClassifiers | None,
     *labels: CellClassifiers | None,
 ) -> Network | None:
-    """The network that suits all labels at one theta. Telling objects apart is much the same for each."""
+    """One network for all labels, at one theta. Separating objects is much the same task for every label."""
     known = [(label, classifiers) for label, classifiers in enumerate(labels) if classifiers is not None]
     if objectness is None or not known:
         return None
@@ -47,7 +47,7 @@ def train_shared(
     iterations = int(np.clip(SHARED_EPOCHS * effective_size, 400, SHARED_ITERATIONS))
     start = Network.initial(samples[0].inputs, rng)
     _restrict(config, start)
-    rate = SHARED_RATE * min(1, effective_size / ENOUGH) ** 0.5
+    rate = SHARED_RATE * min(1, effective_size / FULL_RATE_SIZE) ** 0.5
     return fit_adam(
         start, samples, theta, config.eval_settings.iou, iterations, rate, rng, partial(_restrict, config)
     )
@@ -57,7 +57,9 @@ def train_label(
     config: TrainingConfig, label: int, training: TrainingSet, objectness: CellClassifiers,
     classifiers: CellClassifiers | None, *shared: Network,
 ) -> LabelModel | None:  # fmt: skip
-    """Pick the theta whose shared network finds this label best, tune that network, and calibrate it."""
+    """Choose the theta whose shared network does best on this label, fine-tune that network, and calibrate
+    it.
+    """
     if classifiers is None:
         return None
     rng, iou = keyed_rng(training.seed, "network", config.labels[label]), config.eval_settings.iou
@@ -68,9 +70,7 @@ def train_label(
     choices = list(zip(config.thetas, shared, strict=True))
     if len(choices) > 1:
         choices.sort(
-            key=lambda choice: (
-                -sum(each.loss_and_grad(choice[1], choice[0], iou)[0] for each in samples[:100])
-            )
+            key=lambda choice: -sum(each.evaluate(choice[1], choice[0], iou)[0] for each in samples[:100])
         )
     theta, network = choices[0]
     iterations = min(LABEL_EPOCHS * len(samples), LABEL_ITERATIONS)
@@ -100,7 +100,7 @@ def _most_images(images: list[LabelledGrid], limit: int) -> int:
 
 
 def _restrict(config: TrainingConfig, network: Network) -> None:
-    """With weights = "none" there is no ring, and nothing that reads the whole image."""
+    """With ``weights = "none"``, zero the weights of the ring and of the whole-image inputs."""
     if config.settings.weights == "none":
         for weights in (
             network.heads[RING],
@@ -112,7 +112,7 @@ def _restrict(config: TrainingConfig, network: Network) -> None:
 
 
 def _spreads(network: Network, theta: float, samples: list[TrainingSample]) -> np.ndarray:
-    """The standard deviation of each kernel's part in the scores of likely boxes."""
+    """The standard deviation of each kernel's contribution to the scores of the highest-scoring proposals."""
     parts = []
     for sample in samples[:: len(samples) // 60 + 1]:
         each = Candidates(sample.proposals, theta, sample.image.shape).parts(
@@ -126,9 +126,9 @@ def _calibrate(
     config: TrainingConfig, label: int, training: TrainingSet, images: list[LabelledGrid],
     objectness: CellClassifiers, classifiers: CellClassifiers, network: Network, theta: float,
 ) -> tuple[float, float, float]:  # fmt: skip
-    """Platt's slope and intercept, and a ceiling, from finds made with evidence that did not see them."""
+    """Platt's slope and intercept, and a ceiling, fitted to boxes found with out-of-fold cell classifiers."""
     images = [image for image in images if image.complete]
-    finds, truths, weights = [], [], []
+    found_boxes, truths, weights = [], [], []
     for group in (
         [image for image in images if bool(len(image.counted)) == shown] for shown in (True, False)
     ):
@@ -138,10 +138,10 @@ def _calibrate(
             ).score_maps
             found = best_boxes([weight_map(score_maps, theta)], 3, floor=-5.0).found
             boxes = in_pixels(np.array([box for _, _, box in found]).reshape(-1, 4), image.scene, image.shape)
-            finds.append(Boxes.of(boxes, label, [score for score, _, _ in found]))
+            found_boxes.append(Boxes.of(boxes, label, [score for score, _, _ in found]))
             truths.append(training.examples[image.position].truth)
             weights += [max(len(group) / CALIBRATION_IMAGES, 1)] * len(found)
-    detections = Boxes.join(finds, number_images=True)
+    detections = Boxes.join(found_boxes, number_images=True)
     outcomes = match(Boxes.join(truths, number_images=True), detections, config.eval_settings)
     weight, right = np.array(weights) * (outcomes != IGNORED), outcomes == CORRECT
 

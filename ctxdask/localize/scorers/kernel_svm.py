@@ -102,7 +102,7 @@ def _pooled(samples: list[Sample], theta: float, features: CellFeatures) -> np.n
 def parameters(
     config: TrainingConfig, training: TrainingSet, stacked: dict[str, np.ndarray]
 ) -> dict[str, Parameter]:
-    """The labels' arrays as a model's, with each support image stored once for all labels."""
+    """The model's parameters, from arrays stacked by label. Each support image is stored once."""
     used = np.flatnonzero(stacked["support_weights"].any(axis=0))
     examples = all_examples(training)
     used = used if len(used) else np.array([0])
@@ -145,7 +145,11 @@ class KernelScorer:
 
 @fast_kernel
 def chi_squared_distances(histogram: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """``sum((a - b)^2 / (a + b))`` from a float32 histogram to each row of `others`."""
+    """``sum((a - b)^2 / (a + b))`` from a float32 histogram to each row of `others`.
+
+    This runs once per searched image, where the libraries' versions would take longer than the search itself
+    (see benchmarks/small_kernels.py).
+    """
     distances = np.empty(len(others))
     for row in range(len(others)):
         total = np.float32(0)

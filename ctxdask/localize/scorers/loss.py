@@ -1,4 +1,4 @@
-"""The overlap-aware loss over one image's candidate boxes."""
+"""The structured loss over one image's candidate boxes, with margins that depend on overlap."""
 
 from functools import lru_cache
 
@@ -10,14 +10,16 @@ from ctxdask.localize.grid import random_boxes, snapped, with_ring
 from ctxdask.localize.scoring import ScoreMaps
 from ctxdask.localize.training_data import LabelledGrid
 
-MOST_OBJECTS = 30  # in one image, whose own scores are raised
+MOST_OBJECTS = 30  # per image, in the hinge loss
 _DRAWN, _NEAR_TRUTH = 300, 80
 _STRUCTURED, _RANKING, _SHARPNESS = 0.25, 0.5, 15.0
-_NEVER = -1e4
+_MASKED = -1e4
 
 
 def drawn_boxes(image: LabelledGrid, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Boxes placed with no regard to the truth: most of about the label's (n, 2) `sizes`, some of any."""
+    """Random boxes, drawn without the truth: three quarters near the label's (n, 2) `sizes`, the rest
+    uniform.
+    """
     grid = np.array(image.shape[::-1])
     sides = sizes[rng.integers(len(sizes), size=_DRAWN)] * grid.max() * rng.lognormal(0, 0.4, (_DRAWN, 2))
     sides = np.minimum(sides, grid)
@@ -27,13 +29,13 @@ def drawn_boxes(image: LabelledGrid, sizes: np.ndarray, rng: np.random.Generator
 
 
 def boxes_near_truth(image: LabelledGrid, rng: np.random.Generator) -> np.ndarray:
-    """The known boxes, copies with shaken edges, and the hulls of pairs of objects."""
+    """The rejected and the true boxes, jittered copies of the latter, and the hulls of pairs of them."""
     boxes, objects = [image.rejected[:MOST_OBJECTS]], image.counted[:MOST_OBJECTS]
     if len(objects):
         copies = objects[np.arange(_NEAR_TRUTH) % len(objects)]
-        shake = rng.normal(size=copies.shape) * rng.uniform(0.05, 0.45, (len(copies), 1))
+        jitter = rng.normal(size=copies.shape) * rng.uniform(0.05, 0.45, (len(copies), 1))
         pairs = objects[rng.integers(len(objects), size=(2, 3 * (len(objects) - 1)))]
-        boxes += [objects, copies + shake * np.tile(copies[:, 2:] - copies[:, :2], 2)]
+        boxes += [objects, copies + jitter * np.tile(copies[:, 2:] - copies[:, :2], 2)]
         boxes.append(np.hstack([pairs[..., :2].min(axis=0), pairs[..., 2:].max(axis=0)]))
     return snapped(np.vstack(boxes), image.shape)
 
@@ -52,7 +54,9 @@ class Candidates:
         ]
 
     def parts(self, score_maps: ScoreMaps) -> np.ndarray:
-        """(3, n): what the box with its size, the ring, and the global term give each candidate."""
+        """The (3, n) contributions to the candidates' scores of the box and its size, the ring, and the
+        global term.
+        """
         assert score_maps.ring is not None
         assert score_maps.sizes is not None
         widths, heights = (self.boxes[:, 2:] - self.boxes[:, :2]).T
@@ -61,7 +65,9 @@ class Candidates:
         return np.array([box, ring, np.full(len(box), score_maps.offset)])
 
     def backward(self, score_gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient in the box and ring maps, from float32 `score_gradient` in the candidates' scores."""
+        """The gradient with respect to the box and ring maps, from the float32 one for the candidates'
+        scores.
+        """
         box, outer = ((rows * score_gradient[:, None]).T @ columns for rows, columns in self._masks)
         return box, outer - box
 
@@ -78,11 +84,12 @@ def _before(cells: int) -> np.ndarray:
 def loss_gradient(
     image: LabelledGrid, boxes: np.ndarray, scores: np.ndarray, proposals: int, iou: float
 ) -> tuple[float, np.ndarray]:
-    """The chance that the image's best box is right, and the loss's slope in each score.
+    """The probability that the image's top box is correct, and the loss's gradient with respect to `scores`.
 
-    The first `proposals` boxes were chosen without the truth. Among them, in proportion to exp(score), each
-    score is pulled to the log odds of its box being right, and the chance of a right pick is raised. Among
-    all, each object's boxes should beat 0, and every wrong box by a margin that grows as overlap falls.
+    The first `proposals` boxes were chosen without the truth. They get a logistic loss, weighted by the
+    softmax of their scores, and a ranking loss on the probability that a box drawn from that softmax is
+    correct. Over all boxes, a soft hinge loss asks each object's boxes to score above 0, and above every
+    wrong box by a margin that grows as overlap falls.
     """
     overlap = pairwise_iou(boxes, image.counted)
     best = overlap.max(axis=1, initial=0)
@@ -90,19 +97,19 @@ def loss_gradient(
     score_gradient = np.zeros(len(boxes))
 
     right = expit((best[:proposals] - iou) * _SHARPNESS) * (best[:proposals] > 0)
-    picks = _softmax(np.where((wrong | (best >= iou))[:proposals], scores[:proposals], _NEVER))[1]
+    picks = _softmax(np.where((wrong | (best >= iou))[:proposals], scores[:proposals], _MASKED))[1]
     chance = picks @ right
     score_gradient[:proposals] = picks * (
         expit(scores[:proposals]) - right - _RANKING * (right - chance) / (chance + 0.05)
     )
 
-    worst, worst_shares = _softmax(np.where(wrong, scores + 2 * (iou - best), _NEVER))
+    worst, worst_shares = _softmax(np.where(wrong, scores + 2 * (iou - best), _MASKED))
     push = expit(worst - 1)
     overlap = overlap[:, :MOST_OBJECTS]
-    overlap = overlap[:, overlap.max(axis=0) >= iou]  # the grid cannot outline the rest
+    overlap = overlap[:, overlap.max(axis=0) >= iou]  # no box of whole cells matches the rest
     if overlap.size:
         tight = scores[:, None] + 6 * (np.minimum(overlap, 0.85) - 0.75)
-        found, found_shares = _softmax(np.where(overlap >= iou, tight, _NEVER))
+        found, found_shares = _softmax(np.where(overlap >= iou, tight, _MASKED))
         beaten, weight = expit(worst - found), overlap.shape[1] ** -0.5
         push += weight * beaten.sum()
         score_gradient -= _STRUCTURED * weight * found_shares @ (beaten + expit(1 - found))
@@ -124,8 +131,8 @@ def _known(image: LabelledGrid, boxes: np.ndarray) -> np.ndarray:
 
 
 def _softmax(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Along the first axis: the log of the summed exponentials, and each one's share, if any is in."""
+    """The log-sum-exp and the softmax along the first axis. The softmax is 0 if every value is masked."""
     peak = values.max(axis=0)
     powers = np.exp(np.maximum(values - peak, -50))
     total = powers.sum(axis=0)
-    return peak + np.log(total), powers / total * (peak > _NEVER)
+    return peak + np.log(total), powers / total * (peak > _MASKED)

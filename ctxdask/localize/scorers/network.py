@@ -1,4 +1,4 @@
-"""The second stage: a small network that turns each cell's evidence into weights for the box and the ring."""
+"""The second stage of the default score: a small network from a cell's channels to box and ring weights."""
 
 from functools import lru_cache
 from itertools import starmap
@@ -36,7 +36,11 @@ _PER_LABEL = {
 
 
 class Network(NamedTuple):
-    """Weights, or their gradient. The four heads are box, ring, and two whose differences mark edges."""
+    """The weights, or their gradient.
+
+    The four heads are the box map, the ring map, and two maps whose vertical and horizontal differences are
+    added to the box map, so that they score the box's edges.
+    """
 
     hidden: np.ndarray  # (units, channels)
     hidden_context: np.ndarray  # (units, context)
@@ -46,24 +50,20 @@ class Network(NamedTuple):
 
     @classmethod
     def initial(cls, inputs: NetworkInput, rng: np.random.Generator) -> "Network":
-        """A sensible score before any training, which matters when there are only a few boxes."""
+        """Initial weights that already give a useful score, which matters with few training boxes."""
         channels, context = len(inputs.channels), len(inputs.context)
         shapes = (HIDDEN, channels), (HIDDEN, context), (4, HIDDEN), (4, channels)
         network = cls(*(np.zeros(shape, np.float32) for shape in (*shapes, (*[_SIZE_TERMS] * 2, context))))
         network.hidden[:] = rng.normal(0, channels**-0.5, network.hidden.shape)
-        network.direct[BOX, [0, -1]] = 0.5, 0.17  # evidence counts for the box,
-        network.direct[RING, [0, -1]] = -0.25, -0.25  # and against it when left just outside
-        network.sizes[[2, 0, 1], [0, 2, 1], 0] = (
-            -2.3,
-            -2.3,
-            1.7,
-        )  # unusual shapes cost more than unusual sizes
-        network.sizes[0, 0, 2] = 1  # the image's strongest evidence
+        network.direct[BOX, [0, -1]] = 0.5, 0.17  # "inside" cells raise the score in the box,
+        network.direct[RING, [0, -1]] = -0.25, -0.25  # and lower it in the ring
+        network.sizes[[2, 0, 1], [0, 2, 1], 0] = -2.3, -2.3, 1.7  # odd shapes cost more than odd sizes
+        network.sizes[0, 0, 2] = 1  # the global term starts as the image's peak cell score
         return network
 
 
 class ForwardPass:
-    """One run of a network on one image: its `score_maps` and, if `learning`, what `gradient` needs."""
+    """The network's `score_maps` for one image. With `learning`, it keeps the activations for `gradient`."""
 
     def __init__(self, network: Network, inputs: NetworkInput, *, learning: bool = False) -> None:
         self._network, self._context = network, inputs.context
@@ -87,7 +87,9 @@ class ForwardPass:
     def gradient(
         self, box: np.ndarray, ring: np.ndarray, boxes: np.ndarray, score_gradient: np.ndarray
     ) -> Network:
-        """From a loss's gradient in the two maps, and its `score_gradient` in the scores of `boxes`."""
+        """Backpropagate the loss's gradient with respect to the box map, the ring map and the scores of
+        `boxes`.
+        """
         down, across = (differences(n, zero_outside=True) for n in self._shape)
         heads = self._units * np.array([box, ring, down.T @ box, box @ across]).reshape(4, -1)
         hidden = self._network.heads.T @ heads
@@ -158,7 +160,7 @@ def _size_terms(cells: int, usual: float) -> np.ndarray:
 
 
 def parameters(stacked: dict[str, np.ndarray]) -> dict[str, Parameter]:
-    """The labels' arrays as a model's. The evidence for any label at all is stored once."""
+    """The model's parameters, from arrays stacked by label. The objectness classifiers are stored once."""
     named = {
         name: Parameter(("trained_label", *dims), stacked[name], meaning)
         for name, (dims, meaning) in _PER_LABEL.items()
@@ -170,7 +172,7 @@ def parameters(stacked: dict[str, np.ndarray]) -> dict[str, Parameter]:
 
 
 class NetworkScorer:
-    """Evidence, then the label's network."""
+    """The default score: the cell classifiers, then the label's network."""
 
     def __init__(self, fitted: Fitted, features: CellFeatures) -> None:
         self._features = features

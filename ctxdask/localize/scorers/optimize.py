@@ -1,4 +1,4 @@
-"""The images that the network learns from, and its descent on them."""
+"""The network's training samples, and stochastic gradient descent with hard negative mining."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,10 +13,10 @@ from ctxdask.localize.scorers.network import ForwardPass, Network
 from ctxdask.localize.top_k import best_boxes, weight_map
 from ctxdask.localize.training_data import LabelledGrid, split_by_presence
 
-FEWEST = 10
-HIDDEN_SHARE = 0.15  # of the images that nobody labelled, how many may hold the label
+MIN_NEGATIVE_IMAGES = 10
+HIDDEN_SHARE = 0.15  # the assumed share of unlabelled images that hold the label
 _BATCH, _DECAY, _MOST_MINED = 4, 0.02, 40
-_SWEPT_BOXES = 2e5  # an image with more boxes than this is mined only on some visits
+_SWEPT_BOXES = 2e5  # an image with more boxes than this is mined only in some iterations
 
 
 @dataclass
@@ -29,10 +29,13 @@ class TrainingSample:
     near_truth: np.ndarray
     mined: int = 0
 
-    def loss_and_grad(
+    def evaluate(
         self, network: Network, theta: float, iou: float, mine: bool = False
     ) -> tuple[float, Network]:
-        """The chance that the best box is right, and the loss's gradient; `mine` adds the search's boxes."""
+        """The probability that the top box is correct, and the loss's gradient with respect to the weights.
+
+        With `mine`, the search's current best boxes are first added to the proposals.
+        """
         run = ForwardPass(network, self.inputs, learning=True)
         if mine:
             count = min(len(self.image.counted) + 1, 3)
@@ -60,13 +63,13 @@ def training_samples(
     images: list[LabelledGrid], features: CellFeatures, classifiers: CellClassifiers,
     objectness: CellClassifiers, most: int, rng: np.random.Generator,
 ) -> list[TrainingSample]:  # fmt: skip
-    """Up to `most` images with the label, and about half as many without, those that look like it first."""
+    """Up to `most` images with the label, and about half as many without, favouring hard negatives."""
     with_label, others = split_by_presence(images)
     sizes = np.vstack(
         [(image.counted[:, 2:] - image.counted[:, :2]) / max(image.shape) for image in with_label]
     )
     with_label = with_label[:most]
-    wanted = max(len(with_label) // 2, min(FEWEST, most))
+    wanted = max(len(with_label) // 2, min(MIN_NEGATIVE_IMAGES, most))
     rejecting = [image for image in others if len(image.rejected)][:most]
     others = [image for image in others if not len(image.rejected)][: 8 * wanted]
     similarity = np.array(
@@ -90,7 +93,9 @@ def fit_adam(
     start: Network, samples: list[TrainingSample], theta: float, iou: float, iterations: int, rate: float,
     rng: np.random.Generator, restrict: Callable[[Network], None],
 ) -> Network:  # fmt: skip
-    """Adam on batches of images, mining the search's mistakes as it goes. Weights decay to `start`."""
+    """Adam on minibatches, for `iterations` samples in all, with hard negative mining. Weights decay to
+    `start`.
+    """
     network = Network(*(weights.copy() for weights in start))
     means, squares = ([np.zeros_like(weights) for weights in start] for _ in range(2))
     order = np.concatenate([rng.permutation(len(samples)) for _ in range(iterations // len(samples) + 1)])
@@ -100,7 +105,7 @@ def fit_adam(
         for sample in (samples[i] for i in order[step * _BATCH : (step + 1) * _BATCH]):
             rows, columns = sample.image.shape
             mine = rng.random() < max(_SWEPT_BOXES / ((rows * columns) ** 2 / 4), 0.2)
-            gradients.append(sample.loss_and_grad(network, theta, iou, mine)[1])
+            gradients.append(sample.evaluate(network, theta, iou, mine)[1])
         size = rate * min(1, (step + 1) / 10) * (1 - step / steps)
         for weights, first, mean, square, *parts in zip(
             network, start, means, squares, *gradients, strict=True

@@ -1,6 +1,6 @@
-"""The network's channels from the evidence of words, compiled.
+"""The network's input channels for SIFT words, compiled.
 
-One word says little, so every channel is smoothed, and most are relative to their image.
+One word carries little information, so every channel is smoothed, and most are centred on the image's mean.
 """
 
 import math
@@ -17,7 +17,7 @@ _LAYOUT = 5  # channels
 
 @fast_kernel
 def shared_channels(maps: np.ndarray, scale: float, rest: np.ndarray) -> np.ndarray:
-    """From the seven maps of any label at all: inside at two scales, the layout, then `rest`."""
+    """From the seven objectness maps: "inside" at two scales, the layout channels, then `rest`."""
     out = _with_layout(maps, scale, 2, rest)
     _shift(maps[0], -_mean(maps[0]), out[0])
     blur_into(out[:1], 0.2 * scale, 1.0, out[1:2])
@@ -27,7 +27,10 @@ def shared_channels(maps: np.ndarray, scale: float, rest: np.ndarray) -> np.ndar
 
 @fast_kernel
 def label_channels(maps: np.ndarray, scale: float, rest: np.ndarray) -> tuple[np.ndarray, tuple[float, ...]]:
-    """From one label's seven maps: five views of inside, the layout, then `rest`; and the image's context."""
+    """From one label's seven maps: five channels of "inside", the layout channels, then `rest`.
+
+    Also returns three features of the whole image: the peak, mean and deviation of "inside".
+    """
     out = _with_layout(maps, scale, 5, rest)
     for channel, share in ((0, 0.08), (2, 0.2), (4, 0.45)):
         blur_into(maps[:1], share * scale, 1.0, out[channel : channel + 1])
@@ -45,7 +48,7 @@ def label_channels(maps: np.ndarray, scale: float, rest: np.ndarray) -> tuple[np
 
 @fast_kernel
 def _with_layout(maps: np.ndarray, scale: float, first: int, rest: np.ndarray) -> np.ndarray:
-    """Room for `first` channels, then places within a box and its size, then `rest`."""
+    """`first` empty channels, then the smoothed position within a box and its size, then `rest`."""
     if len(maps) != 7 or maps.shape[1:] != rest.shape[1:]:
         raise ValueError("the model's evidence does not fit the image's channels")
     out = np.empty((first + _LAYOUT + len(rest), *maps.shape[1:]), np.float32)

@@ -15,7 +15,27 @@ __all__ = ["Limits", "Sweep"]
 
 
 class Sweep:
-    """One map under one set of limits. Its integral images are worked out once, for any number of calls."""
+    """One weight map, prepared for any number of exact searches. Boxes score as in `ctxdask.best_box`.
+
+    Parameters
+    ----------
+    box_weights : array_like of shape (h, w)
+        Summed inside a box.
+    ring_weights : array_like of shape (h, w), or None
+        Summed over the ring around it.
+    theta : float
+        How far the ring reaches past each side, as a share of that side.
+    limits : Limits
+        Which boxes are allowed, and what their size adds to their score.
+
+    Examples
+    --------
+    >>> sweep = Sweep([[3, -9, 2]], None, 0)
+    >>> sweep.best(2)
+    [(3.0, (0, 0, 1, 1)), (2.0, (2, 0, 3, 1))]
+    >>> bool(sweep.upper_bound() >= 3)
+    True
+    """
 
     def __init__(
         self, box_weights: ArrayLike, ring_weights: ArrayLike | None, theta: float, limits: Limits = NO_LIMITS
@@ -27,13 +47,31 @@ class Sweep:
         self._avoid, self._max_iou = limits.avoided(), float(limits.max_iou)
 
     def upper_bound(self) -> float:
-        """A score that no allowed box exceeds."""
+        """A quick bound on the best score.
+
+        Returns
+        -------
+        float
+            No allowed box scores more.
+        """
         return search(*self._tables, self._avoid, self._max_iou, -math.inf, True)[0]
 
     def best(self, count: int = 1, floor: float = -math.inf, offset: float = 0.0) -> list[tuple[float, Box]]:
-        """Up to `count` of (offset + score, box) that reach `floor`, best first.
+        """The best boxes, with greedy non-maximum suppression at the limits' ``max_iou``.
 
-        Each is the best box whose IoU with every earlier one is at most the limits' `max_iou`.
+        Parameters
+        ----------
+        count : int
+            The most boxes to return.
+        floor : float
+            The lowest score to return, `offset` included. A higher floor makes the search faster.
+        offset : float
+            Added to every score.
+
+        Returns
+        -------
+        list of (float, tuple of int)
+            Each score and its box ``x0, y0, x1, y1`` in cells, best first.
         """
         found: list[tuple[float, Box]] = []
         own_floor = float(floor - offset - 1e-15 * (abs(floor) + abs(offset)))  # allows for rounding
