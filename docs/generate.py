@@ -1,5 +1,6 @@
-"""Write the two reference pages from the declarations in the code: python docs/generate.py"""
+"""Write the reference pages from the declarations in the code: python docs/generate.py"""
 
+import runpy
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -86,6 +87,7 @@ def store_page() -> list[str]:
 
 def pages() -> dict[Path, str]:
     parts = {"job-file.md": job_page(), "store-format.md": store_page()}
+    parts["api.md"] = runpy.run_path(str(Path(__file__).with_name("api_reference.py")))["api_page"]()
     return {
         Path(__file__).with_name(name): "\n\n".join([NOTICE, *page]) + "\n" for name, page in parts.items()
     }

@@ -38,6 +38,7 @@ class View:
 
     Examples
     --------
+    >>> from ctxdask.core.scene import Scene
     >>> view = View(Scene("a", 200, 100, {}), Boxes.of([[0, 0, 50, 50]]), np.zeros(1), np.ones(1))
     >>> view.size, view.probability.tolist()
     ((200, 100), [0.5])
@@ -107,6 +108,8 @@ class Cue(ABC, Generic[Statistics]):
 
     Examples
     --------
+    >>> from ctxdask.core.scene import Scene
+    >>> from ctxdask.cues.registry import CueOptions
     >>> class HeightCue(Cue):
     ...     def columns(self, model, view):
     ...         box = view.detections.box

@@ -56,6 +56,7 @@ class LinearCue(Cue[Samples]):
 
     Examples
     --------
+    >>> from ctxdask.core.scene import Scene
     >>> from ctxdask.cues.registry import CueOptions
     >>> class SizeCue(LinearCue):
     ...     def describe(self, scene, boxes):

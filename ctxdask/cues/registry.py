@@ -29,6 +29,7 @@ class Entry(NamedTuple):
 
     Examples
     --------
+    >>> from ctxdask.cues.registry import CUES
     >>> CUES["saliency"]
     Entry(layers=('saliency',), default=False)
     """

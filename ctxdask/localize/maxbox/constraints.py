@@ -34,7 +34,6 @@ class Limits:
 
     Examples
     --------
-    >>> from ctxdask.localize.sweep import Sweep
     >>> Sweep([[-1, 2, 3], [-4, 1, -9]], None, 0, Limits(min_height=2)).best()
     [(3.0, (1, 0, 2, 2))]
     """
