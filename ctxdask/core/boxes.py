@@ -99,7 +99,7 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.box)
 
-    def __getitem__(self, rows: np.ndarray | slice | list[int]) -> Self:
+    def __getitem__(self, rows: np.ndarray | np.bool_ | slice | list[int]) -> Self:
         """The rows that a mask, a slice or an array of positions picks."""
         return type(self)(
             self.box[rows], self.label[rows], self.score[rows], self.image[rows], self.flag[rows]
