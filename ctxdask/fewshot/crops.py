@@ -1,0 +1,33 @@
+"""An example that is a whole small image, with no surroundings and at an unknown scale."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from ctxdask.core.boxes import Boxes
+from ctxdask.core.scene import Example, Scene
+from ctxdask.fewshot.cells import CELL_LAYER, TOKEN_LAYER
+
+Encode = Callable[[np.ndarray, int], Mapping[str, np.ndarray]]
+_CELL_PIXELS = 14
+K = dict(lo=6, hi=12, margin=3, mode="edge")
+
+
+def crop_example(name: str, rgb: np.ndarray, label: int, encode: Encode) -> Example:
+    """The example whose one box is all of `rgb`. ``encode(rgb, cells)`` gives an image's stored layers.
+
+    The crop is encoded inside a plain margin, so that it is seen as an object and not as a scene.
+    """
+    import cv2  # slow to import, and most queries have no crop
+
+    height, width = rgb.shape[:2]
+    cells, margin = np.clip(round(max(height, width) / _CELL_PIXELS), K["lo"], K["hi"]), K["margin"]
+    rows, columns = (max(1, round(side * cells / max(height, width))) for side in (height, width))
+    method = cv2.INTER_AREA if width > columns * _CELL_PIXELS else cv2.INTER_CUBIC
+    inner = cv2.resize(rgb, (columns * _CELL_PIXELS, rows * _CELL_PIXELS), interpolation=method)
+    colour = np.median(np.vstack([inner[0], inner[-1], inner[:, 0], inner[:, -1]]), axis=0).tolist()
+    framed = cv2.copyMakeBorder(inner, *[margin * _CELL_PIXELS] * 4, cv2.BORDER_CONSTANT, value=colour)
+    layers = encode(framed, max(rows, columns) + 2 * margin)
+    own = layers[CELL_LAYER][margin : margin + rows, margin : margin + columns]
+    scene = Scene(name, width, height, {CELL_LAYER: own, TOKEN_LAYER: layers[TOKEN_LAYER]})
+    return Example(scene, Boxes.of([0, 0, width, height], label), Boxes.of(), complete=False)
