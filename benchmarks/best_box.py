@@ -68,7 +68,7 @@ def indexed_examples(voc):
 
 def learned_maps(training, searched, settings):
     """For each label, its `WeightMap` of every searched image."""
-    steps = training_steps(SearchSettings(**settings), EvaluateSettings(), LABELS)
+    steps = training_steps(SearchSettings(features="sift", **settings), EvaluateSettings(), LABELS)
     searcher = Searcher(run_steps(steps, TrainingSet(training, LABELS)))
     prepared = [searcher.scorer.prepare(example.scene) for example in searched]
     return [

@@ -32,7 +32,7 @@ def time_maps(data: Path) -> None:
     decode = partial(cv2.imdecode, flags=cv2.IMREAD_COLOR_RGB)
     decoding, images = seconds_each(decode, files), list(map(decode, files))
     print(f"Decoding a JPEG in full: {decoding * 1e3:.2f} ms")
-    for names in ("geometry", "texture", "saliency"), RescoreSettings().layers:
+    for names in ("geometry", "texture", "saliency"), RescoreSettings(features="none").layers:
         mapping = seconds_each(partial(compute_maps, names=names), images)
         print(f"{', '.join(names)}: {mapping * 1e3:.2f} ms, {mapping / decoding:.1f} times the decoding")
 

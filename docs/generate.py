@@ -69,13 +69,14 @@ def store_page() -> list[str]:
     ]
     return [
         f"# Store format {FORMAT_VERSION}",
-        "The groups of `train.zarr` and `apply.zarr`. [Results](results.md) explains blocks and slots. In\n"
+        "The groups of `train.zarr`, `apply.zarr` and `index.zarr`. [Results](results.md) explains blocks. In\n"
         "`model.zarr`, each array's meaning is its `long_name`, and the rest is in each group's attributes.",
         group(f"Result tables: {', '.join(schema.TABLES)}", schema.RANKED, ()),
         *(group(f"Only in {t.name}", t.columns, ()) for t in schema.TABLES.values() if t.columns),
         f"Beside a variable with the dimension `part`, the strings `part` hold {schema.PART.meaning}.",
         group("images", schema.IMAGES),
         group("decoded", schema.DECODED),
+        group("catalog, of an index", schema.CATALOG, ()),
         group("truth, detections, scored and candidates", schema.BOXES),
         "`scored` and `candidates` are `rescored` and `found` before packing.",
         group("Maps", schema.map_variables("the map, in the top left of an 80x80 square")),

@@ -4,11 +4,18 @@ import shutil
 
 import pytest
 
+from ctxdask.api.run import make_index
 from ctxdask.cli.demo import write_scenes
 from ctxdask.execution.cluster import local_client
-from tests.workspace import JOB, SIZE, Workspace
+from tests.workspace import INDEXED_JOB, JOB, SIZE, Workspace
 
-MARKS_BY_FIXTURE = {"client": "cluster", "demo": "cluster", "processes": "cluster", "browser": "browser"}
+MARKS_BY_FIXTURE = {
+    "client": "cluster",
+    "demo": "cluster",
+    "processes": "cluster",
+    "browser": "browser",
+    "indexed": "download",
+}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -47,3 +54,21 @@ def fresh(finished):
     """The same inputs, with no output yet."""
     shutil.rmtree(finished.output)
     return finished
+
+
+@pytest.fixture(scope="session")
+def indexed(tmp_path_factory, client):
+    """An index of generated scenes, and a finished default job on it. Tests must not change them."""
+    folder = tmp_path_factory.mktemp("indexed")
+    for part, names in {
+        "train": [f"t{n:02}" for n in range(30)],
+        "apply": [f"a{n:02}" for n in range(12)],
+    }.items():
+        write_scenes(folder, names, size=SIZE)
+        for table in ("truth", "detections"):
+            (folder / f"{table}.csv").rename(folder / f"{part}-{table}.csv")
+    (folder / "job.toml").write_text(INDEXED_JOB)
+    make_index(folder / "images", folder / "index", cells=10, client=client)
+    workspace = Workspace(folder, client)
+    workspace.run()
+    return workspace

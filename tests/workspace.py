@@ -29,6 +29,7 @@ truth = "apply/truth.csv"
 detections = "apply/detections.csv"
 
 [rescore]
+features = "none"
 
 [search]
 words = 40
@@ -37,6 +38,24 @@ top = 10
 
 [evaluate]
 protocol = "voc12"
+"""
+INDEXED_JOB = """\
+output = "out"
+
+[train]
+index = "index"
+truth = "train-truth.csv"
+detections = "train-detections.csv"
+
+[apply]
+index = "index"
+truth = "apply-truth.csv"
+detections = "apply-detections.csv"
+
+[rescore]
+
+[search]
+top = 10
 """
 
 

@@ -51,8 +51,10 @@ Paths = Annotated[tuple[PathText, ...], BeforeValidator(_as_list)]
 class Data(Settings):
     """A set of images, with what is known of them."""
 
-    images: PathText
-    """The image folder, or its URL."""
+    images: PathText | None = None
+    """The image folder, or its URL. Beside `index`, it says where that index's images have moved."""
+    index: PathText | None = None
+    """In place of `images`: what `ctxdask index` made, or another job's output. It is only read."""
     truth: Paths = ()
     """Labelled boxes as VOC, COCO, YOLO or CSV, or a list of these. Under [apply], it turns evaluation on."""
     list: PathText | None = None
@@ -70,6 +72,12 @@ class Data(Settings):
     share a fold and a bootstrap draw, as near-duplicates always do. [apply]'s default is [train]'s."""
     replace_detections: bool = False
     """True lets `detections` leave most of an output's earlier images without any."""
+
+    @model_validator(mode="after")
+    def _has_images(self) -> Self:
+        if self.images is None and self.index is None:
+            raise ValueError("give `images`, or an `index`")
+        return self
 
 
 class Job(Settings):
@@ -94,6 +102,8 @@ class Job(Settings):
     """Images per task; results do not depend on it. The default is 256, or fewer on a small set."""
     image_timeout: Annotated[float, Field(gt=0, le=86400)] = 120
     """Seconds after which an image, or the detector on it, counts as hung."""
+    network: PathText | None = None
+    """The DINOv2 of both jobs: a name on the Hugging Face hub, or a folder. The default is [search]'s."""
     train: Data | None = None
     apply: Data | None = None
     rescore: RescoreSettings | None = None

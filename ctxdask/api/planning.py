@@ -1,5 +1,7 @@
 """Reading and checking a job's inputs, before any heavy work."""
 
+import os
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,44 +10,57 @@ from ctxdask.api.job import Data, Job
 from ctxdask.core.boxes import Flag
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import did_you_mean
+from ctxdask.core.paths import PathLike, locate
+from ctxdask.core.settings import validated
 from ctxdask.detectors.loader import Detector
 from ctxdask.execution.preflight import WorkerRequirements
 from ctxdask.formats.conventions import Conventions
 from ctxdask.formats.split import Split, load_split
 from ctxdask.fs import Location
+from ctxdask.localize.settings import SearchSettings
+from ctxdask.metrics.settings import EvaluateSettings
+from ctxdask.pipeline.indexed import listing
 from ctxdask.pipeline.models import StoredModel, finished_models, open_model_store
 from ctxdask.pipeline.plan import Plan, SplitPlan, needed_models
+from ctxdask.pipeline.stored_index import StoredIndex
 from ctxdask.store.output import Output
 
 
-def _load(job: Job, name: str, data: Data, like: Conventions) -> Split:
+def _load(job: Job, name: str, data: Data, like: Conventions, index: StoredIndex | None) -> Split:
     split = load_split(
-        job.locate(data.images),
+        job.locate(data.images) if data.images else index.catalog.folder if index else None,
         truth=[job.locate(path) for path in data.truth],
         subset=data.list and job.locate(data.list),
         detections=[job.locate(path) for path in data.detections if job.rescore is not None],
         names=job.locate(data.names) if isinstance(data.names, str) else data.names,
         rename=data.rename,
         like=like,
+        listing=listing(index) if index else None,
     )
     if job.rescore and job.rescore.detector:  # a function may give ids
         own = {str(n): label for n, label in data.names.items()} if isinstance(data.names, dict) else {}
         split.conventions.function_names = own or like.function_names
+    return _with_images(split, f"[{name}]")
+
+
+def _with_images(split: Split, what: str) -> Split:
     if not split.images.names:
-        raise InputError(f"[{name}] has no images: none were found in {job.locate(data.images)}.")
+        raise InputError(f"{what} has no images: none were found in {split.folder}.")
     for path in (path for path in split.images.paths if not path.isascii()):
         if path.encode(errors="replace").decode() != path:
             raise InputError(f"The name of the image {path!r} is not valid UTF-8. Rename it.")
     return split
 
 
-def _load_splits(job: Job, models: dict[str, StoredModel]) -> dict[str, Split]:
+def _load_splits(
+    job: Job, models: dict[str, StoredModel], indexes: dict[str, StoredIndex]
+) -> dict[str, Split]:
     """[apply] is read as [train] was, or as the model's [train] was."""
     about = next((models[name].about for name in ("rescore", "search") if name in models), {})
     like = Conventions(**about.get("conventions", {}), labels=about.get("labels", []))
     splits = {}
     for name, data in job.sections.items():
-        splits[name] = _load(job, name, data, like)
+        splits[name] = _load(job, name, data, like, indexes.get(name))
         like = splits[name].conventions
     return splits
 
@@ -69,7 +84,10 @@ def _model_labels(job: Job, models: dict[str, StoredModel]) -> tuple[str, ...]:
         if name not in models:
             raise InputError(f"The model {job.model} was not fitted for [{name}] by its latest job.")
         section, fitted_with = getattr(job, name), models[name].about["settings"]
-        for key in sorted(section.model_fields_set & fitted_with.keys() - {"detector"}) if section else ():
+        fitted_with = fitted_with | {"features": fitted_with["features"] or "none"}  # null in format 1
+        for key in (
+            sorted(section.model_fields_set & fitted_with.keys() - {"detector", "network"}) if section else ()
+        ):
             if section.model_dump(mode="json")[key] != fitted_with[key]:
                 raise InputError(
                     f"The model has {name}.{key} = {fitted_with[key]!r}. To change it, give [train]."
@@ -128,13 +146,41 @@ def _with_training_category_ids(apply: SplitPlan, train: SplitPlan) -> SplitPlan
     return replace(apply, split=replace(apply.split, source_ids=ids))
 
 
+def _open_indexes(job: Job) -> dict[str, StoredIndex]:
+    paths = {name: job.locate(data.index) for name, data in job.sections.items() if data.index}
+    if job.locate(job.output) in paths.values():
+        raise InputError("An `index` is only read, so it cannot also be the job's `output`.")
+    opened = {path: StoredIndex.open(Location(path)) for path in set(paths.values())}
+    return {name: opened[path] for name, path in paths.items()}
+
+
+def _network(name: str | None, locate: Callable[[str], str]) -> str | None:
+    """A folder's absolute path, or else a name on the hub."""
+    is_folder = name and (name.startswith((".", "~")) or os.path.isdir(locate(name)))
+    return locate(name) if name and is_folder else name
+
+
+def index_plan(images: PathLike, output: PathLike, cells: int | None, network: str | None) -> Plan:
+    """The plan of `ctxdask index`, which has no labels."""
+    split = _with_images(load_split(locate(images)), "The index")
+    search, defaults = validated(SearchSettings, {"cells": cells}, "index"), Job.model_fields
+    return Plan(
+        Output(Location(locate(output))), (), None, {"index": SplitPlan(split, False, None, {})}, None, None,
+        search, EvaluateSettings(), 0, None, defaults["image_timeout"].default, _network(network, locate),
+    )  # fmt: skip
+
+
 def make_plan(job: Job) -> Plan:
     model = open_model_store(Location(job.locate(job.model))) if job.model else None
     models = finished_models(model) if model else {}
-    splits = _load_splits(job, models)
+    indexes = _open_indexes(job)
+    splits = _load_splits(job, models, indexes)
     met = {label for split in splits.values() for label in split.labels}
     labels = _model_labels(job, models) if model else _training_labels(job, splits["train"], met)
-    parts = {name: _part(job, data, splits.pop(name), labels) for name, data in job.sections.items()}
+    parts = {
+        name: replace(_part(job, data, splits.pop(name), labels), index=indexes.get(name))
+        for name, data in job.sections.items()
+    }
     if job.train and not job.train.complete and (parts["train"].detector or job.train.detections):
         _require_verdicts(job, parts["train"].split)
     if len(parts) == 2:
@@ -147,6 +193,7 @@ def make_plan(job: Job) -> Plan:
     rule = job.evaluate
     if model and "evaluate" not in job.model_fields_set:
         rule = type(rule)(**models["rescore" if job.rescore is not None else "search"].about["rule"])
+    named = job.search is not None and "network" in job.search.model_fields_set
     output = Output(Location(job.locate(job.output)))
     return Plan(
         output,
@@ -160,9 +207,15 @@ def make_plan(job: Job) -> Plan:
         job.seed,
         job.block_size,
         job.image_timeout,
+        _network(job.network or (job.search.network if job.search and named else None), job.locate),
     )
 
 
 def worker_requirements(plan: Plan) -> WorkerRequirements:
-    objects = [(Location(str(part.split.folder)), part.split.images.paths[0]) for part in plan.parts.values()]
-    return WorkerRequirements(objects=(*objects, (plan.output.folder, ".ctxdask")))
+    objects = [
+        (part.index.store.folder, "zarr.json")
+        if part.index
+        else (Location(str(part.split.folder)), part.split.images.paths[0])
+        for part in plan.parts.values()
+    ]
+    return WorkerRequirements((*objects, (plan.output.folder, ".ctxdask")))

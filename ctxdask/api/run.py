@@ -1,18 +1,21 @@
 """Running a job."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ctxdask.api import results
 from ctxdask.api.job import Job
-from ctxdask.api.planning import make_plan, worker_requirements
-from ctxdask.core.errors import InputError, StoreError
+from ctxdask.api.planning import index_plan, make_plan, worker_requirements
+from ctxdask.core.errors import StoreError
 from ctxdask.core.paths import PathLike
 from ctxdask.execution import cluster
 from ctxdask.execution.runner import Runner
 from ctxdask.fs import Location
+from ctxdask.pipeline.build_index import build_index
 from ctxdask.pipeline.metrics import Metrics
-from ctxdask.pipeline.stages import run_stages
+from ctxdask.pipeline.plan import Plan
+from ctxdask.pipeline.stages import repairing, run_stages
 from ctxdask.report.html import update_report
 from ctxdask.store.output import METRICS
 
@@ -52,28 +55,48 @@ def execute(
 ) -> Metrics:  # fmt: skip
     """Run a job on a client, on a scheduler's address or on local workers, and return its metrics."""
     plan = make_plan(job)
-    needs = worker_requirements(plan)
-    if client is None and scheduler is None and (problem := needs.missing_extra()):
-        raise InputError(f"{problem}.")
+    with _running(plan, client, scheduler, workers, verify) as runner:
+        metrics = run_stages(runner, plan)
+        plan.output.folder.write_json(METRICS, metrics)
+        folders = {name: Location(str(part.split.folder)) for name, part in plan.parts.items()}
+        update_report(runner, folders, metrics)
+    return metrics
+
+
+def make_index(
+    images: PathLike, output: PathLike, *, cells: int | None = None, network: str | None = None,
+    client: cluster.Client | None = None, scheduler: str | None = None, workers: int | None = None,
+    verify: bool = False,
+) -> Metrics:  # fmt: skip
+    """Index a folder's new and changed images, and return how many images it has and how many failed."""
+    plan = index_plan(images, output, cells, network)
+    with _running(plan, client, scheduler, workers, verify) as runner:
+        return repairing(runner, plan, lambda: build_index(runner, plan))
+
+
+@contextlib.contextmanager
+def _running(
+    plan: Plan, client: cluster.Client | None, scheduler: str | None, workers: int | None, verify: bool
+) -> Iterator[Runner]:
+    """A runner that holds the output's lease, and connects to a cluster when it first needs one."""
+    requirements = worker_requirements(plan)
     with contextlib.ExitStack() as stack:
 
         def connect() -> cluster.Client:
-            return stack.enter_context(cluster.connected(needs, client, scheduler, workers))
+            return stack.enter_context(cluster.connected(requirements, client, scheduler, workers))
 
         try:
-            plan.output.refuse_foreign_files()
-            runner = Runner(plan.output, stack.enter_context(plan.output.lease()), connect, needs, verify)
+            plan.output.refuse_foreign_files(for_index="index" in plan.parts)
+            runner = Runner(
+                plan.output, stack.enter_context(plan.output.lease()), connect, requirements, verify
+            )
             for name, part in plan.parts.items():
                 for note in part.split.notes:
                     runner.note(f"[{name}] {note}")
-            metrics = run_stages(runner, plan)
-            plan.output.folder.write_json(METRICS, metrics)
-            folders = {name: Location(str(part.split.folder)) for name, part in plan.parts.items()}
-            update_report(runner, folders, metrics)
+            yield runner
             runner.journal["finished"] = True
             runner.save_journal()
         except OSError as error:
             raise StoreError(
                 f"Storage failed: {error}. Finished blocks are kept; run again to resume."
             ) from error
-    return metrics

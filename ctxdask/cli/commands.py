@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ctxdask.core.errors import InputError
-from ctxdask.core.messages import printable
+from ctxdask.core.messages import pluralize, printable, redact
 from ctxdask.core.paths import locate
 from ctxdask.report.summary import MEASURES, summary_lines
 
@@ -61,6 +61,20 @@ def run(arguments: Namespace) -> None:
         print(printable("\n".join(describe(job))))
         return
     _run_and_summarise(job, scheduler=arguments.scheduler, workers=arguments.workers, verify=arguments.verify)
+
+
+def index(arguments: Namespace) -> None:
+    from ctxdask.api.run import make_index
+
+    options = {key: vars(arguments)[key] for key in ("cells", "network", "scheduler", "workers", "verify")}
+    metrics, quoted = (
+        make_index(arguments.images, arguments.output, **options),
+        shlex.quote(redact(arguments.output)),
+    )
+    lines = [f"The index has {pluralize(metrics['images']['index'], 'image')}."]
+    if failed := metrics["failed"]["index"]:
+        lines.append(f"{failed:,} of them failed. For the causes: ctxdask status {quoted}")
+    print(printable("\n".join([*lines, f"Next: ctxdask review {quoted}"])))
 
 
 def status(arguments: Namespace) -> int:

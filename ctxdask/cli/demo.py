@@ -25,9 +25,11 @@ truth = "apply/truth.csv"                # optional: it turns evaluation on
 detections = "apply/detections.csv"
 
 [rescore]
+features = "none"                        # so that the demo needs no download; the default is "dinov2"
 
 [search]
-words = 300                              # these scenes are simple; photographs need the default, 3000
+features = "sift"                        # likewise. For photographs, remove this key and the next two
+words = 300
 cells = 48                               # on the longer side; leave it out to suit your boxes
 top = 20
 

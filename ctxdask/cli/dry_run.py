@@ -42,21 +42,22 @@ def _label_counts(plan: Plan) -> Iterator[str]:
 def _cost(plan: Plan, pending: list[PendingStage], more: bool) -> tuple[float, float]:
     """Seconds of one core, and the whole output's bytes."""
     jobs = plan.jobs
-    work: set[str] = {section.features for section in jobs.values() if section.features}
+    work: set[str] = {section.features for section in jobs.values() if section.features != "none"}
     work |= {"maps"} if "rescore" in jobs else set()
     work |= {"detector" for part in plan.parts.values() if part.detector}
     decoding, image_bytes = np.sum([_DECODING[kind] for kind in work], axis=0)
     images = {name: len(part.split.images) for name, part in plan.parts.items()}
     groups = {group for stage in pending for group in stage.groups}
+    unindexed = sum(count for name, count in images.items() if not plan.parts[name].index)
     from_scratch = bool(groups & work or (plan.model and groups & jobs.keys()))
     outdated = sum(stage.images for stage in pending if "decoded" in stage.groups)
-    seconds = decoding * (sum(images.values()) if from_scratch else outdated)
+    seconds = decoding * (unindexed if from_scratch else min(outdated, unindexed))
     for job in jobs if more else ():
         seconds += _PER_APPLIED_IMAGE[job] * images.get("apply", 0)
         if from_scratch or job in groups:
             seconds += _PER_TRAINING_IMAGE[job] * min(images.get("train", 0), MOST_IMAGES)
     detections = sum(len(part.split.detections or ()) for part in plan.parts.values())
-    return seconds, image_bytes * sum(images.values()) + _BYTES_PER_DETECTION * detections
+    return seconds, image_bytes * unindexed + _BYTES_PER_DETECTION * detections
 
 
 def describe(job: Job) -> Iterator[str]:

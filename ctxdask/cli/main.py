@@ -33,18 +33,29 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("folder", nargs="?", default=".", metavar="DIR")
     init.add_argument("--to", default="job.toml", metavar="FILE", help="default: %(default)s")
 
+    def on_a_cluster(parser: argparse.ArgumentParser) -> None:
+        where = parser.add_mutually_exclusive_group()
+        where.add_argument("--scheduler", metavar="ADDRESS", help="a running Dask scheduler")
+        where.add_argument(
+            "--workers", type=_positive, metavar="N", help="local workers; default: one per core"
+        )
+        parser.add_argument(
+            "--verify", action="store_true", help="check every stored byte, and redo what is damaged"
+        )
+
+    index = command("index", "index a folder of images once, for any number of searches and jobs")
+    index.add_argument("images", metavar="IMAGES")
+    index.add_argument("output", metavar="OUTPUT")
+    index.add_argument("--cells", type=_positive, metavar="N", help="on the longer side; default 40")
+    index.add_argument("--network", metavar="NAME", help="a DINOv2 on the Hugging Face hub, or a folder")
+    on_a_cluster(index)
+
     run = command("run", "run a job file, skipping what is already done")
     run.add_argument("job", metavar="JOB.toml")
-    where = run.add_mutually_exclusive_group()
-    where.add_argument("--scheduler", metavar="ADDRESS", help="a running Dask scheduler")
-    where.add_argument("--workers", type=_positive, metavar="N", help="local workers; default: one per core")
+    on_a_cluster(run)
     run.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="override a key, as in search.top=10"
     )
-    run.add_argument(
-        "--verify", action="store_true", help="check every stored byte, and redo what is damaged"
-    )
-
     run.add_argument("--dry-run", action="store_true", help="check the inputs, and say what would run")
 
     status = command("status", "show an output's stages, and the images that failed")
@@ -108,6 +119,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(printable(redact(f"ctxdask: {error}")), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        resumable = arguments.command in ("run", "demo")
+        resumable = arguments.command in ("run", "demo", "index")
         print("\nInterrupted." + " Run the same command again to resume." * resumable, file=sys.stderr)
         return 130

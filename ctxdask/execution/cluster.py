@@ -17,6 +17,7 @@ from ctxdask.execution.preflight import WorkerRequirements, check_workers
 from ctxdask.execution.sandbox import KEEP_FREED_MEMORY, ONE_THREAD, close_idle_children
 
 _WORKER_BYTES = 2 << 30
+_TRAINING_BYTES = 4 << 30  # a worker may pass its even share while it gathers the training images
 # Dask's clocks and monitors serve a dashboard that is off here, and take a twentieth of a small machine.
 _QUIET = {
     "distributed.admin.tick.interval": "1s",
@@ -44,7 +45,8 @@ def _main_script_hidden() -> Iterator[None]:
 @contextlib.contextmanager
 def local_client(workers: int | None = None) -> Iterator[Client]:
     """A cluster on loopback, with one single-threaded worker per core that has memory to work in."""
-    fitting = min(dask.system.CPU_COUNT, max(1, distributed.system.MEMORY_LIMIT // _WORKER_BYTES))
+    memory = distributed.system.MEMORY_LIMIT
+    count = workers or min(dask.system.CPU_COUNT, max(1, memory // _WORKER_BYTES))
     settings = {
         "distributed.nanny.pre-spawn-environ": ONE_THREAD | KEEP_FREED_MEMORY,
         **_QUIET,
@@ -55,8 +57,9 @@ def local_client(workers: int | None = None) -> Iterator[Client]:
         _main_script_hidden(),
         dask.config.set(settings),
         distributed.LocalCluster(
-            n_workers=workers or fitting,
+            n_workers=count,
             threads_per_worker=1,
+            memory_limit=max(memory // count, min(memory // 2, _TRAINING_BYTES)),
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},

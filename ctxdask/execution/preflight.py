@@ -1,7 +1,6 @@
 """What every worker must have. It is checked before heavy work, and again by each worker that joins later."""
 
 import contextlib
-import importlib.util
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -15,16 +14,8 @@ from ctxdask.fs import Location, UnreadableError
 
 @dataclass(frozen=True)
 class WorkerRequirements:
-    extras: tuple[tuple[str, str], ...] = ()  # modules, each with the extra that brings it
     objects: tuple[tuple[Location, str], ...] = ()  # one that exists in each input folder, and in the output
     version: str = field(default_factory=lambda: ctxdask.__version__)
-
-    def missing_extra(self) -> str | None:
-        for module, extra in self.extras:
-            if importlib.util.find_spec(module) is None:
-                how = f'in the checkout, pip install ".[{extra}]"'
-                return f"{module} is missing. Install ctxdask[{extra}]: {how}"
-        return None
 
 
 def _wrong_version(worker: str, needed: str, found: str) -> CtxdaskError:
@@ -40,7 +31,7 @@ def _missing(needs: WorkerRequirements) -> str | None:
         with contextlib.suppress(PermissionError, UnreadableError):  # it is there, and may be the only such
             if not folder.exists(name):
                 return f"it does not see {folder}. Workers need the same paths, or object storage"
-    return needs.missing_extra()
+    return None
 
 
 def check_workers(client: distributed.Client, needs: WorkerRequirements) -> None:

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ctxdask.core.errors import ImageError, InputError
+from ctxdask.core.errors import CtxdaskError, ImageError, InputError
 
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
@@ -65,7 +65,7 @@ class _Child:
                 raise ImageError(f"it took longer than image_timeout, {seconds:g} seconds") from None
             raise _CrashError(f"it crashed its process (exit code {self._process.returncode})") from None
         if not succeeded:
-            raise ImageError(reply)
+            raise reply  # an ImageError, unless the fault is the whole job's
         return reply
 
     def close(self) -> None:
@@ -87,7 +87,7 @@ class Session:
             self.child = _Child()
         try:
             return self.child.ask("prepare", self._work, _PREPARE_SECONDS)
-        except ImageError as error:
+        except CtxdaskError as error:
             if again and isinstance(error, _CrashError):
                 return self._prepare(again=False)
             self.child.close()

@@ -9,7 +9,7 @@ import sys
 import threading
 from typing import Any, BinaryIO
 
-from ctxdask.core.errors import CtxdaskError
+from ctxdask.core.errors import CtxdaskError, ImageError
 
 
 def _receive(pipe: BinaryIO, requests: queue.SimpleQueue[bytes]) -> None:
@@ -40,7 +40,9 @@ def serve() -> None:
             else:
                 reply = True, work(payload)
         except Exception as error:
-            reply = False, str(error) if isinstance(error, CtxdaskError) else repr(error)
+            ours = isinstance(error, CtxdaskError)
+            blame = CtxdaskError if ours and not isinstance(error, ImageError) else ImageError
+            reply = False, blame(str(error) if ours else repr(error))
         faulthandler.cancel_dump_traceback_later()
         sys.stdout.flush()
         pickle.dump(reply, replies)

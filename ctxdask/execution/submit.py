@@ -23,7 +23,7 @@ Item = TypeVar("Item", bound=Hashable)
 
 _ATTEMPTS = 4
 _STALLED_SECONDS = 15
-_MEMORY_NEEDED = "A worker needs 1 GB of memory, and 2 GB to train on thousands of images."
+_MEMORY_NEEDED = "A worker needs 1 GB of memory, and 3 GB to train on thousands of images."
 _LASTING_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EFBIG}
 
 

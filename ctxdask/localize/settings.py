@@ -1,9 +1,9 @@
 """The [search] section of a job file."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from ctxdask.core.settings import Settings
 
@@ -18,10 +18,11 @@ class SearchSettings(Settings):
 
     preset: Literal["paper"] | None = None
     """"paper" is Blaschko and Lampert's published method. Other keys override it."""
-    features: Literal["sift", "dinov2"] = "sift"
-    """What describes a cell. "dinov2" is far more accurate."""
+    features: Literal["dinov2", "sift"] = "dinov2"
+    """What describes a cell. "sift" needs no network, and is far less accurate. With this key unset, `words`
+    and the paper's learner choose it."""
     cells: Annotated[int, Field(ge=1, le=256)] | None = None
-    """Cells on an image's longer side. By default it suits the size of the training boxes."""
+    """Cells on an image's longer side. The default is the index's, or else suits the training boxes."""
     words: Annotated[int, Field(ge=1, le=65536)] = 3000
     """The size of the SIFT codebook."""
     network: str = "facebook/dinov2-small"
@@ -38,6 +39,13 @@ class SearchSettings(Settings):
     """Boxes per label over the whole collection; "all" keeps every image's best."""
     per_image: Annotated[int, Field(ge=1, le=MOST_PER_IMAGE)] = 3
     """The most boxes per label in one image, up to 1,000."""
+
+    @model_validator(mode="after")
+    def _words_mean_sift(self) -> Self:
+        given = self.model_fields_set
+        if "features" not in given and ("words" in given or self.preset or self.negatives == "random"):
+            vars(self)["features"] = "sift"
+        return self
 
 
 TRAINING_KEYS = tuple(key for key in SearchSettings.model_fields if key not in ("method", "top", "per_image"))

@@ -20,6 +20,8 @@ class ImageBlock:
     positions: np.ndarray  # by slot: the image's place in the job's name order, or -1 if it is not live
     errors: Mapping[int, str] = field(default_factory=dict)  # by slot, for live images that failed
     readable: frozenset[str] | None = None  # the groups that a stage declared; None for any
+    index: Store | None = None  # the index whose block of this number has these images
+    indexed: frozenset[str] = frozenset()  # the groups that are read from there
 
     @property
     def live(self) -> list[int]:
@@ -36,7 +38,8 @@ class ImageBlock:
 
     def read(self, group: str, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         assert self.readable is None or group in self.readable, f"the stage does not declare {group!r}"
-        return self.store.group(group).read(self.number, names)
+        store = self.index if self.index and group in self.indexed else self.store
+        return store.group(group).read(self.number, names)
 
     def scenes(self, layers: Iterable[str], slots: Sequence[int]) -> list[Scene]:
         sizes = self.read("decoded", ("width", "height"))

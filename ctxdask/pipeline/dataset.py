@@ -18,16 +18,14 @@ from ctxdask.store.root import Store
 
 @dataclass
 class BlockedDataset:
-    """The client's view of train.zarr or apply.zarr."""
+    """The client's view of train.zarr, apply.zarr or index.zarr."""
 
     name: str
     store: Store
     part: SplitPlan
     blocks: dict[int, ImageBlock]  # those with a live image
     earlier: dict[int, int]  # the rows of each block that an earlier run stored
-    manifests: dict[str, Manifests] = field(
-        default_factory=dict
-    )  # of the groups that this run has made or checked
+    manifests: dict[str, Manifests] = field(default_factory=dict)  # that this run has made or checked
 
     @property
     def counts(self) -> dict[int, int]:

@@ -1,27 +1,28 @@
-"""The first stage: the image table, which only grows, and the truth and detections by block."""
+"""The first stage: the image table, which only grows."""
 
 import itertools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes
-from ctxdask.core.errors import InputError
 from ctxdask.execution.runner import BlockStage, Runner
 from ctxdask.formats.images import ImageList
 from ctxdask.fs import Location
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.read import ImageFile, digests_of, image_files
-from ctxdask.pipeline.plan import Plan
+from ctxdask.pipeline.indexed import index_blocks
+from ctxdask.pipeline.ingest_boxes import store_boxes
+from ctxdask.pipeline.plan import Plan, SplitPlan
+from ctxdask.pipeline.stored_index import StoredIndex
 from ctxdask.store import schema
 from ctxdask.store.arrays import BLOCK_IMAGES
 from ctxdask.store.group import BlockManifest, fingerprint
-from ctxdask.store.ragged import box_columns
 from ctxdask.store.root import Store
 
 _FEWEST_BLOCKS = 32
@@ -29,6 +30,12 @@ _SMALLEST_BLOCK = 16
 _FILE_COLUMNS = ("name", "path", "size", "stamp")
 
 Rows = dict[str, list[Any]]
+
+
+class _ImageTable(NamedTuple):
+    blocks: dict[int, ImageBlock]
+    rows_of: Callable[[int], Rows]  # by block; made when needed, since there may be millions
+    earlier: dict[int, int]  # the rows of each block that an earlier run stored
 
 
 def _file_rows(images: ImageList, places: Sequence[int]) -> Rows:
@@ -92,21 +99,13 @@ def _write_images(block: ImageBlock, key: str, rows: Rows) -> dict[str, BlockMan
     return {"images": block.store.group("images").write(block.number, key, columns)}
 
 
-def ingest(runner: Runner, plan: Plan, name: str) -> BlockedDataset:
+def _list_folder(runner: Runner, store: Store, part: SplitPlan, size: int | None, moved: bool) -> _ImageTable:
     """New, changed and retried images go into new blocks; their old rows stop being live."""
-    store, part = plan.output.store(name), plan.parts[name]
     images = part.split.images
-    runner.create(store)
-    folder, before = Location(str(part.split.folder)), store.attributes("images")
-    where = {
-        "folder": str(folder),
-        "resolved": os.path.realpath(folder.url) if folder.is_local else str(folder),
-    }
-    moved = before.get("resolved", before.get("folder")) != where["resolved"]
-    placed = _place_stored_blocks(runner, store, images, folder if moved else None)
+    placed = _place_stored_blocks(runner, store, images, Location(str(part.split.folder)) if moved else None)
     earlier = {number: len(positions) for number, (_, positions) in placed.items()}
     new = np.setdiff1d(np.arange(len(images.names)), np.concatenate([[-1], *(p for _, p in placed.values())]))
-    size = plan.block_size or min(BLOCK_IMAGES, max(_SMALLEST_BLOCK, math.ceil(len(new) / _FEWEST_BLOCKS)))
+    size = size or min(BLOCK_IMAGES, max(_SMALLEST_BLOCK, math.ceil(len(new) / _FEWEST_BLOCKS)))
     free = (number for number in itertools.count() if number not in placed)  # an interruption leaves gaps
     for number, start in zip(free, range(0, len(new), size), strict=False):
         placed[number] = None, new[start : start + size].astype(np.int32)
@@ -119,7 +118,45 @@ def ingest(runner: Runner, plan: Plan, name: str) -> BlockedDataset:
         rows = rows_of(number)
         return ImageBlock(store, number, _identity(rows), rows["name"], placed[number][1])
 
-    blocks = {number: block_of(number) for number in placed}
+    return _ImageTable({number: block_of(number) for number in placed}, rows_of, earlier)
+
+
+def _list_index(store: Store, index: StoredIndex, images: ImageList) -> _ImageTable:
+    """The index's blocks. Another choice among their images makes them other blocks of this store."""
+    blocks = {
+        block.number: replace(block, store=store, identity=fingerprint(block.identity, block.live))
+        for block in index_blocks(index, images)
+    }
+
+    def rows_of(number: int) -> Rows:
+        positions = blocks[number].positions
+        rows = _file_rows(images, positions.clip(0).tolist())
+        return {
+            name: [
+                value if position >= 0 else type(value)()
+                for value, position in zip(column, positions, strict=True)
+            ]
+            for name, column in rows.items()
+        }
+
+    return _ImageTable(blocks, rows_of, {})
+
+
+def ingest(runner: Runner, plan: Plan, name: str) -> BlockedDataset:
+    """Bring a store's image table, truth and detections up to date."""
+    store, part = plan.output.store(name), plan.parts[name]
+    runner.create(store)
+    folder, before = Location(str(part.split.folder)), store.attributes("images")
+    where = {
+        "folder": str(folder),
+        "resolved": str(folder) if "://" in folder.url else os.path.realpath(folder.url),
+    }
+    if part.index:
+        where["index"] = str(part.index.store.folder.parent)
+        blocks, rows_of, earlier = _list_index(store, part.index, part.split.images)
+    else:
+        moved = before.get("resolved", before.get("folder")) != where["resolved"]
+        blocks, rows_of, earlier = _list_folder(runner, store, part, plan.block_size, moved)
 
     def key(group: str, number: int) -> str:
         return fingerprint(blocks[number].state)
@@ -135,69 +172,5 @@ def ingest(runner: Runner, plan: Plan, name: str) -> BlockedDataset:
         )
     )
     dataset = BlockedDataset(name, store, part, {n: b for n, b in blocks.items() if b.live}, earlier)
-    _store_boxes(runner, dataset)
+    store_boxes(runner, dataset)
     return dataset
-
-
-def _write_boxes(
-    block: ImageBlock, labels: Sequence[str], tables: Mapping[str, tuple[str, Boxes]]
-) -> dict[str, BlockManifest]:
-    """Store each group's boxes, given with its key."""
-    return {
-        group: block.store.group(group).write(block.number, key, box_columns(boxes, labels, len(block.names)))
-        for group, (key, boxes) in tables.items()
-    }
-
-
-def _refuse_to_drop_detections(
-    runner: Runner, dataset: BlockedDataset, keyed: Callable[[int], tuple[str, Boxes]]
-) -> None:
-    """A file with only the newest images' detections would erase the rows of all earlier ones."""
-    had = lost = 0
-    for number, manifest in runner.valid_manifests(dataset.store.group("detections")).items():
-        if number is not None and number in dataset.blocks:
-            key, boxes = keyed(number)
-            stored = boxes
-            if manifest.key != key:
-                stored = dataset.blocks[number].boxes("detections", dataset.part.split.labels)
-            had += len(np.unique(stored.image))
-            lost += len(np.setdiff1d(stored.image, boxes.image))
-    if 2 * lost > had:
-        raise InputError(
-            f"{lost:,} of the {had:,} earlier [{dataset.name}] images with detections would lose them "
-            'all, so nothing was dropped. To add to them, list every file: detections = ["old.csv", '
-            '"new.csv"]. To work on the new images alone, give another `output`. '
-            f"To drop the earlier rows, run with --set {dataset.name}.replace_detections=true."
-        )
-
-
-def _store_boxes(runner: Runner, dataset: BlockedDataset) -> None:
-    split = dataset.part.split
-    given = {"truth": split.truth, "detections": split.detections}
-    tables = {group: boxes for group, boxes in given.items() if boxes is not None}
-
-    def keyed(group: str, number: int) -> tuple[str, Boxes]:
-        block = dataset.blocks[number]
-        boxes = block.to_local(tables[group])
-        used, label = np.unique(boxes.label, return_inverse=True)  # other blocks' labels do not matter
-        return fingerprint(
-            block.identity, [split.labels[n] for n in used], vars(boxes) | {"label": label}
-        ), boxes
-
-    if "detections" in tables and not dataset.part.replace_detections:
-        _refuse_to_drop_detections(runner, dataset, lambda number: keyed("detections", number))
-    dataset.manifests |= runner.run_blocks(
-        BlockStage(
-            f"{dataset.name} boxes",
-            dataset.store,
-            {group: {} for group in tables},
-            dataset.counts,
-            lambda group, number: keyed(group, number)[0],
-            lambda number, groups: partial(
-                _write_boxes,
-                dataset.blocks[number],
-                split.labels,
-                {group: keyed(group, number) for group in groups},
-            ),
-        )
-    )

@@ -8,6 +8,7 @@ from ctxdask.detectors.loader import Detector
 from ctxdask.formats.split import Split
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
+from ctxdask.pipeline.stored_index import StoredIndex
 from ctxdask.rescoring.settings import RescoreSettings
 from ctxdask.store.output import Output
 from ctxdask.store.root import Store
@@ -23,6 +24,7 @@ class SplitPlan:
     rename: Mapping[str, str]  # from the detector's labels to the plan's
     group: str | None = None  # a pattern whose first capture names an image's clip or camera
     replace_detections: bool = False
+    index: StoredIndex | None = None
 
     def group_names(self, places: Iterable[int]) -> list[str]:
         """The named group of each of these images; empty where it has none."""
@@ -44,6 +46,7 @@ class Plan:
     seed: int
     block_size: int | None
     image_timeout: float
+    network: str | None = None  # if the job names one; a folder's path is absolute
 
     @property
     def jobs(self) -> dict[str, RescoreSettings | SearchSettings]:
@@ -53,7 +56,8 @@ class Plan:
     @property
     def search_settings(self) -> SearchSettings:
         """The search's settings, which also serve it as a detector, and set the feature grid."""
-        return self.search or SearchSettings()
+        classical = self.rescore is not None and self.rescore.features == "none"
+        return self.search or SearchSettings(features="sift" if classical else "dinov2")
 
     @property
     def needed_models(self) -> list[str]:

@@ -20,7 +20,7 @@ from ctxdask.store.ragged import boxes_of_image
 
 MOST_IMAGES = 5000
 MOST_UNLABELLED = 1000
-_MOST_BYTES = 500 << 20
+_MOST_BYTES = 900 << 20
 _IMAGES_PER_LABEL = 50
 
 

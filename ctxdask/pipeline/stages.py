@@ -1,11 +1,14 @@
 """The order of the stages."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ctxdask.execution.runner import Runner
 from ctxdask.execution.sandbox import Sandbox
 from ctxdask.features import BACKBONE_OF_LAYER
 from ctxdask.metrics.folds import halves
+from ctxdask.pipeline.copy_model import copy_stage
 from ctxdask.pipeline.extract.detector_check import detector_revision
 from ctxdask.pipeline.extract.spec import ExtractionSpec
 from ctxdask.pipeline.extract.stage import decode_images
@@ -16,18 +19,23 @@ from ctxdask.pipeline.models import StoredModel, finished_models
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.predict import Prediction, untrained_labels
 from ctxdask.pipeline.search import detect_by_search
-from ctxdask.pipeline.train import Trainer, copy_stage, search_layers
+from ctxdask.pipeline.train import Trainer, search_layers
 from ctxdask.pipeline.vocabulary import fit_vocabulary
 from ctxdask.store.group import CorruptionError
 from ctxdask.store.output import STORES
 
 
 def run_stages(runner: Runner, plan: Plan) -> Metrics:
-    """Bring the output up to date, and return its metrics. Damage met on the way is repaired."""
+    """Bring a job's output up to date, and return its metrics."""
+    return repairing(runner, plan, lambda: _Pipeline(runner, plan).run())
+
+
+def repairing(runner: Runner, plan: Plan, stages: Callable[[], Metrics]) -> Metrics:
+    """Run `stages`, and again after discarding any damaged block of the output that they meet."""
     repaired = set()
     while True:
         try:
-            return _Pipeline(runner, plan).run()
+            return stages()
         except CorruptionError as error:
             ours = error.group.store in [plan.output.store(name).folder for name in STORES]
             if not ours or (error.group, error.block) in repaired:
@@ -100,7 +108,7 @@ class _Pipeline:
         for dataset in datasets:
             on_pixels = detector if dataset.part.detector else None
             extraction = ExtractionSpec.of(
-                layers, [self.models[features] for features in kinds], on_pixels, revision
+                layers, [self.models[features] for features in kinds], on_pixels, revision, self.plan.network
             )
             other = next((other for other in datasets if other is not dataset), None)
             decode_images(self.runner, dataset, extraction, self.sandbox, other)

@@ -17,7 +17,6 @@ from ctxdask.pipeline.extract.spec import ExtractionSpec
 from ctxdask.pipeline.models import (
     TRAINING_DIGESTS,
     StoredModel,
-    identity_of,
     model_attributes,
 )
 from ctxdask.pipeline.plan import Plan
@@ -116,16 +115,3 @@ class Trainer:
             return [*sample.steps(), *fitting, save]
 
         return GraphStage(store, group, key, graph, model_attributes)
-
-
-def copy_stage(source: StoredModel, store: Store) -> GraphStage:
-    """Takes a model that was fitted elsewhere into an output."""
-    key = source.group.required_manifest().key
-
-    def graph(target: Group) -> list[Step]:
-        return [Step("copy", lambda: write_model(target, key, source.load(), source.about))]
-
-    def is_the_same(manifest: BlockManifest) -> bool:
-        return identity_of(manifest) == source.identity
-
-    return GraphStage(store, source.group.name, key, graph, model_attributes, is_the_same)

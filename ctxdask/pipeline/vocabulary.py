@@ -1,4 +1,4 @@
-"""The SIFT codebook and the PCA of deep features. They last as long as their settings and images."""
+"""What defines a job's features: the SIFT codebook, or a network and its grid."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,8 +12,9 @@ from ctxdask.core.fitted import Step
 from ctxdask.core.random import hash_order
 from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.execution.sandbox import Sandbox
-from ctxdask.features import registry
+from ctxdask.features import network_identity, registry
 from ctxdask.formats.images import image_size
+from ctxdask.pipeline.copy_model import copy_stage
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.extractor import DescriptorSampler
 from ctxdask.pipeline.extract.read import process_files, read_files
@@ -24,22 +25,35 @@ from ctxdask.store.models import write_model
 
 _IMAGES_PER_TASK = 16
 _IMAGES_MEASURED = 200
+_MUCH_FINER = 1.2
+
+
+def _measured_images(train: BlockedDataset, seed: int) -> list[int]:
+    """The labelled images whose boxes decide the grid."""
+    split = train.part.split
+    assert split.truth is not None
+    labelled = np.unique(split.truth.image[split.truth.flag == Flag.COUNTED])
+    return labelled[
+        hash_order((split.images.names[p] for p in labelled), seed, "cells")[:_IMAGES_MEASURED]
+    ].tolist()
 
 
 def _suitable_cells(features: str, train: BlockedDataset, seed: int) -> int:
-    split = train.part.split
+    split, places = train.part.split, _measured_images(train, seed)
     assert split.truth is not None
     truth = split.truth[split.truth.flag == Flag.COUNTED]
-    labelled = np.unique(truth.image)
-    places = labelled[hash_order((split.images.names[p] for p in labelled), seed, "cells")[:_IMAGES_MEASURED]]
     relative = [np.empty((0, 4))]
-    for place, file in zip(places, train.files(places.tolist()), strict=True):
-        (content,) = read_files(train.folder, [file])
-        try:
-            if isinstance(content, bytes):
-                relative.append(truth.box[truth.image == place] / max(image_size(content)))
-        except ImageError:
-            continue  # the pass over pixels records it
+    for place, file in zip(places, train.files(places), strict=True):
+        if split.images.shapes is not None:
+            side = split.images.shapes[place].max()
+        else:
+            (content,) = read_files(train.folder, [file])
+            try:
+                side = max(image_size(content)) if isinstance(content, bytes) else 0
+            except ImageError:
+                side = 0  # the pass over pixels records it
+        if side:
+            relative.append(truth.box[truth.image == place] / side)
     return registry.suitable_cells(features, np.concatenate(relative))
 
 
@@ -48,11 +62,10 @@ def _fit(
 ) -> BlockManifest:
     results = [result for batch in batches for _, result in batch]
     samples = [result for result in results if not isinstance(result, ImageError)]
-    used = [row for row, result in zip(rows, results, strict=True) if not isinstance(result, ImageError)]
     if results and not samples:
         raise InputError(f"None of {len(results)} sampled [train] images could be used: {results[0]}")
     descriptors = np.concatenate(samples) if samples else np.empty((0, 0))
-    return write_model(group, key, registry.fit_vocabulary(spec, descriptors, seed), {SAMPLE: used})
+    return write_model(group, key, registry.fit_vocabulary(spec, descriptors, seed), {SAMPLE: rows})
 
 
 def _row_names(dataset: BlockedDataset, places: Sequence[int]) -> list[str]:
@@ -77,26 +90,44 @@ def _mostly_live(datasets: Mapping[str, BlockedDataset], manifest: BlockManifest
     return 2 * live >= len(manifest.notes[SAMPLE])
 
 
+def has_weights_of(network: str, manifest: BlockManifest) -> bool:
+    """Whether a vocabulary was made with the weights that `network` has now. Format 1 does not say."""
+    weights = manifest.notes["info"].get("weights")
+    return weights is None or weights == network_identity(network)
+
+
 def fit_vocabulary(
     runner: Runner, plan: Plan, features: str, datasets: Mapping[str, BlockedDataset], sandbox: Sandbox
 ) -> StoredModel:
-    """Fit on a sample of the training images. If they are few and partly labelled, others top it up."""
-    train = datasets["train"]
-    settings = plan.search_settings
+    """Take an index's, or else fit one on the training images.
+
+    It lasts as long as its settings, its network's weights, and most of the images that it was fitted on.
+    """
+    train, settings, backbone = datasets["train"], plan.search_settings, registry.BACKBONES[features]
+    store = plan.output.store("model")
     # The search's grid is the one grid, unless it is made of other features than these.
     cells = settings.cells if settings.features == features else None
-    backbone = registry.BACKBONES[features]
     own: dict[str, Any] = {name: getattr(settings, name) for name in backbone.settings}
+    # [apply] is usually the larger, so its index comes first.
+    indexes = [part.index for part in reversed(list(plan.parts.values())) if part.index]
+    if encoder := next((index.encoder for index in indexes if index.encoder.group.name == features), None):
+        spec = registry.FeatureSpec.of(encoder.load())
+        if cells in (None, spec.cells) and plan.network is None:
+            _note_small_boxes(runner, features, train, plan.seed, spec.cells)
+            return StoredModel.of(*runner.run_local(copy_stage(encoder, store)))
+        cells, own = cells or spec.cells, {"network": spec.network}
+    if "network" in own:
+        own["network"] = plan.network or own["network"]
     key = fingerprint(registry.VERSION, features, cells, own, plan.seed)
-    store = plan.output.store("model")
 
     def graph(target: Group) -> list[Step]:
         spec = registry.FeatureSpec(features, cells or _suitable_cells(features, train, plan.seed), **own)
         steps: list[Step] = []
-        rows: list[str] = []
+        rows = [] if backbone.sample_images else _row_names(train, _measured_images(train, plan.seed))
+        # A few partly labelled images are topped up from the collection.
         for dataset in [train] if train.part.complete else datasets.values():
             order = hash_order(dataset.part.split.images.names, plan.seed, "vocabulary")
-            places = sorted(order[: backbone.sample_images - len(rows)])
+            places = sorted(order[: max(backbone.sample_images - len(rows), 0)])
             rows += _row_names(dataset, places)
             sample = partial(process_files, sandbox, DescriptorSampler(spec, plan.seed), dataset.folder)
             for start in range(0, len(places), _IMAGES_PER_TASK):
@@ -105,5 +136,16 @@ def fit_vocabulary(
         fit = partial(_fit, target, key, spec, plan.seed, rows)
         return [*steps, Step("vocabulary", fit, tuple(step.key for step in steps))]
 
-    stage = GraphStage(store, features, key, graph, model_attributes, partial(_mostly_live, datasets))
+    def holds(manifest: BlockManifest) -> bool:
+        return _mostly_live(datasets, manifest) and has_weights_of(own.get("network", ""), manifest)
+
+    stage = GraphStage(store, features, key, graph, model_attributes, holds)
     return StoredModel.of(*runner.run_graphs(f"{features} vocabulary", [stage])[0])
+
+
+def _note_small_boxes(runner: Runner, features: str, train: BlockedDataset, seed: int, cells: int) -> None:
+    if (suitable := _suitable_cells(features, train, seed)) > _MUCH_FINER * cells:
+        runner.note(
+            f"The training boxes are too small for the index's grid of {cells} cells, and will be found less "
+            f"well. Index the images with --cells {suitable} or more."
+        )

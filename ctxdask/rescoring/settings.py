@@ -35,8 +35,9 @@ class RescoreSettings(Settings):
     cues: tuple[str, ...] | None = None
     """The cues to weigh. The default is all but saliency."""
 
-    features: Literal["dinov2"] | None = None
-    """"dinov2" adds the cues pooled from deep features, unless `cues` names some of them."""
+    features: Literal["dinov2", "none"] = "dinov2"
+    """"dinov2" adds the cues pooled from deep features, unless `cues` names some of them. "none" leaves the
+    classical cues, and needs no network. With this key unset, a list of `cues` gets just those."""
 
     radii: Literal["scaled", "fixed"] = "scaled"
     """Whether the circles on which context is sampled grow with the box's height."""
@@ -58,11 +59,21 @@ class RescoreSettings(Settings):
                 raise ValueError(f"unknown cue {cue!r}; {did_you_mean(cue, CUES)}")
         return cues
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_unset(cls, given: Any) -> Any:
+        """A model of format 1 stores null for no features, beside its list of cues."""
+        if isinstance(given, Mapping) and given.get("features", "") is None:
+            return {key: value for key, value in given.items() if key != "features"}
+        return given
+
     @model_validator(mode="after")
-    def _deep_cues_have_features(self) -> Self:
-        for cue in self.cues or ():
-            if is_deep(cue) and not self.features:
-                raise ValueError(f'the cue {cue!r} needs features = "dinov2"')
+    def _features_suit_the_cues(self) -> Self:
+        deep = list(filter(is_deep, self.cues or ()))
+        if "features" not in self.model_fields_set and self.cues is not None and not deep:
+            vars(self)["features"] = "none"
+        if deep and self.features == "none":
+            raise ValueError(f'the cue {deep[0]!r} needs features = "dinov2"')
         return self
 
     @property
@@ -70,7 +81,7 @@ class RescoreSettings(Settings):
         """The cues in use, each once, in the registry's order."""
         defaults = [name for name, entry in CUES.items() if entry.default]
         chosen = {name for name in defaults if not is_deep(name)} if self.cues is None else set(self.cues)
-        if self.features and not any(map(is_deep, chosen)):
+        if self.features != "none" and not any(map(is_deep, chosen)):
             chosen.update(filter(is_deep, defaults))
         return tuple(name for name in CUES if name in chosen)
 

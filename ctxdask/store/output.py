@@ -8,7 +8,7 @@ from ctxdask.fs import Location
 from ctxdask.store.lease import Lease
 from ctxdask.store.root import Store
 
-STORES = ("train", "apply", "model")
+STORES = ("train", "apply", "model", "index")
 METRICS = "metrics.json"
 REPORT = "report.html"
 _BOOKKEEPING = ".ctxdask"
@@ -31,8 +31,11 @@ class Output:
     def lease(self) -> Lease:
         return Lease(self.folder / _BOOKKEEPING / "lease")
 
-    def refuse_foreign_files(self) -> None:
+    def refuse_foreign_files(self, for_index: bool = False) -> None:
         """A job writes only a few names. Stop if something else already uses one of them."""
+        if self.store("model" if for_index else "index").folder.exists():
+            what = "a job's output" if for_index else "an index, which jobs only read"
+            raise StoreError(f"{self.folder} is {what}. Choose another output.")
         if self.folder.exists(_BOOKKEEPING) or any(self.folder.exists(f"{n}.zarr/.marks") for n in STORES):
             return
         for name in (*(f"{store}.zarr" for store in STORES), METRICS, REPORT):

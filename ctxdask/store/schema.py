@@ -1,7 +1,7 @@
 """Every stored variable, declared once. The reference page is generated from these."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 MAP_SIDE = 80
@@ -30,6 +30,14 @@ DECODED = (
     Variable("height", ("slot",), "int32", "pixels down the upright image; 0 if unknown"),
     Variable("digest", ("slot",), "int64", "a hash of the file's bytes"),
     Variable("error", ("slot",), "str", "why the image failed; empty if it did not"),
+)
+
+CATALOG = (
+    *(replace(variable, dims=("image",)) for variable in (*IMAGES[:-1], *DECODED)),
+    Variable("block", ("image",), "int32", "the image's block"),
+    Variable("slot", ("image",), "int32", "its slot there"),
+    Variable("grid", ("image", "axis"), "int32", "its rows and columns of cells; 0 if it failed"),
+    Variable("offset", ("image",), "int64", "its first cell within its block"),
 )
 
 _BOX = Variable("box", ("row", "corner"), "float64", "x0, y0, x1, y1 in pixels, the far edge excluded")

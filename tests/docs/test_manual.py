@@ -123,7 +123,7 @@ def test_the_walkthrough_around_a_deep_detector(clean, monkeypatch):
     assert not np.allclose(better, scores)
 
 
-@pytest.mark.parametrize("page", ["docs/walkthrough.md", "docs/rounds.md", "README.md"])
+@pytest.mark.parametrize("page", ["docs/walkthrough.md", "docs/index.md", "README.md"])
 def test_the_docs_job_files_are_valid(page):
     assert ctxdask.Job.from_dict(tomllib.loads("\n".join(examples(page, "toml")))).output == "out"
 

@@ -139,7 +139,6 @@ def test_a_read_only_output_can_be_read_and_is_left_whole(clean, finished, proce
 @pytest.mark.parametrize(
     ("needs", "cause"),
     [
-        (WorkerRequirements(extras=(("not_installed", "deep"),)), r"Install ctxdask\[deep\]"),
         (WorkerRequirements(objects=((Location("/not/mounted"), "a.jpg"),)), "does not see /not/mounted"),
         (WorkerRequirements(version="99"), "needs ctxdask 99"),
     ],

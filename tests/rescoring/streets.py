@@ -55,7 +55,7 @@ def with_scores(examples, change):
 
 
 def train(examples, labels=LABELS, **keys):
-    steps = training_steps(RescoreSettings(**keys), RULE, labels)
+    steps = training_steps(RescoreSettings(**{"features": "none"} | keys), RULE, labels)
     return run_steps(steps, TrainingSet(tuple(examples), labels))
 
 

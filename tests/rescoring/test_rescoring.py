@@ -224,7 +224,7 @@ def test_settings():
     assert RescoreSettings(preset="paper").layers == ("geometry", "texture")
     assert RescoreSettings(preset="paper", fusion="product").fusion == "product"
     assert "saliency" not in RescoreSettings().layers
-    assert set(RescoreSettings(features="dinov2").layers) - set(RescoreSettings().layers) == {
+    assert set(RescoreSettings().layers) - set(RescoreSettings(features="none").layers) == {
         "patches",
         "gist",
     }
@@ -232,7 +232,7 @@ def test_settings():
     with pytest.raises(ValueError, match="did you mean 'cooccurrence'"):
         RescoreSettings(cues=["co-occurence"])
     with pytest.raises(ValueError, match="needs features"):
-        RescoreSettings(cues=["deep_box"])
+        RescoreSettings(cues=["deep_box"], features="none")
 
 
 @pytest.mark.parametrize("fusion", FUSIONS)

@@ -11,7 +11,15 @@ from ctxdask.core.errors import ImageError
 from ctxdask.core.fitted import Fitted
 from ctxdask.core.random import keyed_rng
 from ctxdask.detectors.loader import Detections, Detector, as_detections
-from ctxdask.features import FeatureEncoder, FeatureSpec, gpu_count, sample_descriptors, worker_device
+from ctxdask.execution.process_number import process_number
+from ctxdask.features import (
+    DeviceError,
+    FeatureEncoder,
+    FeatureSpec,
+    gpu_count,
+    sample_descriptors,
+    worker_device,
+)
 from ctxdask.formats.images import decode_image
 from ctxdask.maps.duplicates import image_signature, signature_of_colour
 from ctxdask.maps.layers import compute_maps
@@ -28,10 +36,11 @@ class ImageFeatures(NamedTuple):
     detections: Detections | None
 
 
-def _device(vocabulary: Fitted) -> str | None:
-    return (
-        worker_device(0, gpu_count()) if "network" in FeatureEncoder(vocabulary).backbone.settings else None
-    )
+def _encoder(vocabulary: Fitted, network: str | None) -> FeatureEncoder:
+    if "network" not in FeatureEncoder(vocabulary).backbone.settings:
+        return FeatureEncoder(vocabulary)
+    gpus = gpu_count()
+    return FeatureEncoder(vocabulary, worker_device(process_number() if gpus > 1 else 0, gpus), network)
 
 
 @dataclass(frozen=True)
@@ -42,10 +51,11 @@ class Extractor:
     vocabularies: tuple[Fitted, ...] = ()
     detector: Detector | None = None
     signature: bool = False
+    network: str | None = None
 
     @cached_property
     def _encoders(self) -> list[FeatureEncoder]:
-        return [FeatureEncoder(vocabulary, _device(vocabulary)) for vocabulary in self.vocabularies]
+        return [_encoder(vocabulary, self.network) for vocabulary in self.vocabularies]
 
     @cached_property
     def _detect(self) -> Callable[[np.ndarray], Any] | None:
@@ -76,6 +86,10 @@ class Extractor:
         try:
             return as_detections(*self._detect(rgb))
         except Exception as error:
+            if type(error).__name__ == "OutOfMemoryError":  # PyTorch's, without importing it
+                raise DeviceError(
+                    f"The detector ran out of GPU memory. Use fewer workers. {error}"
+                ) from error
             raise ImageError(f"the detector failed: {error!r}") from error
 
     def __call__(self, files: Sequence[tuple[str, bytes]]) -> list[ImageFeatures]:

@@ -46,8 +46,9 @@ def process_files(
     if not files:
         return results
     with sandbox.session(work) as session:
-        for start in range(0, len(files), _FILES_AT_ONCE):
-            some = files[start : start + _FILES_AT_ONCE]
+        at_once = max(_FILES_AT_ONCE, session.batch)
+        for start in range(0, len(files), at_once):
+            some = files[start : start + at_once]
             contents = list(read_files(folder, some))
             readable = [(f.name, c) for f, c in zip(some, contents, strict=True) if isinstance(c, bytes)]
             outcomes = (

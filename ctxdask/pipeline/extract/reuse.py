@@ -35,7 +35,7 @@ class DecodedCache:
     def __init__(
         self, ours: BlockedDataset, other: BlockedDataset | None, extraction: ExtractionSpec
     ) -> None:
-        self._other, self._recipe = other, extraction
+        self._other, self._extraction = other, extraction
         self._places = ours.match_images(other) if other else {}
         self._rows: dict[int, tuple[int, int]] = {}
         if other and self._places:
@@ -46,7 +46,7 @@ class DecodedCache:
         manifests = [self._manifests[group].get(block.number) for group in groups]
         return all(
             manifest
-            and manifest.key == self._recipe.key(group, block)
+            and manifest.key == self._extraction.key(group, block)
             and str(slot) not in manifest.notes.get("errors", ())
             for group, manifest in zip(groups, manifests, strict=True)
         )

@@ -18,6 +18,14 @@ from ctxdask.store.ragged import LayerFormat
 _DECODING_VERSION = 1
 
 
+def _features_identity(vocabulary: StoredModel) -> str:
+    """Networks with the same weights give the same features, whatever they are called."""
+    fitted = vocabulary.load()
+    if "weights" not in fitted.info:
+        return vocabulary.identity
+    return fingerprint(fitted.info["weights"], fitted.info["cells"], fitted["mean"], fitted["axes"])
+
+
 @dataclass(frozen=True)
 class ExtractionSpec:
     versions: Mapping[str, str]  # a fingerprint for each group
@@ -25,6 +33,7 @@ class ExtractionSpec:
     vocabularies: Mapping[str, StoredModel]  # for the layers that are feature grids
     detector: Detector | None
     detector_revision: int  # how often its output has changed while its source has not
+    network: str | None = None  # where the weights are, if not where a vocabulary says
 
     @classmethod
     def of(
@@ -33,6 +42,7 @@ class ExtractionSpec:
         vocabularies: Sequence[StoredModel],
         detector: Detector | None,
         revision: int = 0,
+        network: str | None = None,
     ) -> "ExtractionSpec":
         sources: dict[str, object] = {"decoded": None, SIGNATURE: maps.VERSION}
         formats = {
@@ -49,14 +59,14 @@ class ExtractionSpec:
             for layer, channels in encoder.channels.items():
                 dtype, _, meaning, _ = encoder.backbone.layers[layer]
                 formats[layer] = LayerFormat(False, np.dtype(dtype).name, channels, meaning)
-                sources[layer], makers[layer] = (registry.VERSION, vocabulary.identity), vocabulary
+                sources[layer], makers[layer] = (registry.VERSION, _features_identity(vocabulary)), vocabulary
         if detector:
             sources["detections"] = (
                 detector.name,
                 detector.source_digest() + (f" {revision}" if revision else ""),
             )
         versions = {group: fingerprint(_DECODING_VERSION, group, source) for group, source in sources.items()}
-        return cls(versions, formats, makers, detector, revision)
+        return cls(versions, formats, makers, detector, revision, network)
 
     def key(self, group: str, block: ImageBlock) -> str:
         """It leaves out which images are live, so that removing one decodes no other."""
@@ -69,4 +79,5 @@ class ExtractionSpec:
             tuple(vocabulary.load() for vocabulary in vocabularies),
             self.detector if "detections" in groups else None,
             SIGNATURE in groups,
+            self.network,
         )

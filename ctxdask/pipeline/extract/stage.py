@@ -10,6 +10,7 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import ImageError, InputError
+from ctxdask.core.messages import format_names
 from ctxdask.detectors.loader import Detections
 from ctxdask.execution.runner import BlockStage, Runner
 from ctxdask.execution.sandbox import Sandbox
@@ -22,6 +23,7 @@ from ctxdask.pipeline.extract.extractor import SIGNATURE, ImageFeatures
 from ctxdask.pipeline.extract.read import ImageFile, process_files
 from ctxdask.pipeline.extract.reuse import CachedRows, DecodedCache
 from ctxdask.pipeline.extract.spec import ExtractionSpec
+from ctxdask.pipeline.indexed import read_from_index, whole_index
 from ctxdask.store import schema
 from ctxdask.store.group import BlockManifest
 from ctxdask.store.ragged import LayerFormat, box_columns, layer_columns, stored_layer
@@ -30,17 +32,38 @@ _FEWEST_FAILURES_TO_STOP = 10
 _BLOCKS_BEFORE_STOPPING = 4
 
 
+def _indexed_results(block: ImageBlock) -> dict[int, tuple[int, ImageFeatures | ImageError]]:
+    """What the index recorded of each live image when it decoded it."""
+    rows = replace(block, indexed=frozenset(["decoded"])).read("decoded")
+    digests, widths, heights, errors = (
+        rows[name].tolist() for name in ("digest", "width", "height", "error")
+    )
+    return {
+        s: (
+            digests[s],
+            ImageError(errors[s]) if errors[s] else ImageFeatures(widths[s], heights[s], {}, None),
+        )
+        for s in block.live
+    }
+
+
 def _decode_block(
     block: ImageBlock, keys: Mapping[str, str], extraction: ExtractionSpec, sandbox: Sandbox,
     folder: Location, files: Mapping[int, ImageFile], lookup: Sequence[CachedRows],
 ) -> dict[str, BlockManifest]:  # fmt: skip
     results: dict[int, tuple[int, Any]] = dict(pair for cached in lookup for pair in cached.copy(list(keys)))
-    rest = {slot: file for slot, file in files.items() if slot not in results}
-    results.update(
-        zip(
-            rest, process_files(sandbox, extraction.extractor(keys), folder, list(rest.values())), strict=True
-        )
-    )
+    indexed = _indexed_results(block) if block.index else {}
+    # An index's failures stand, since its layers lack those images.
+    results |= {s: r for s, r in indexed.items() if len(keys) == 1 or isinstance(r[1], ImageError)}
+    if rest := {slot: file for slot, file in files.items() if slot not in results}:
+        work = extraction.extractor(keys)
+        results.update(zip(rest, process_files(sandbox, work, folder, list(rest.values())), strict=True))
+    for slot, (digest, _) in indexed.items():
+        if results[slot][0] not in (digest, 0):
+            results[slot] = (
+                digest,
+                ImageError("it has changed since it was indexed: run `ctxdask index` again"),
+            )
     digests, outcomes = zip(*(results.get(slot, (0, None)) for slot in range(len(block.names))), strict=True)
     seen = [
         outcome if isinstance(outcome, ImageFeatures) else ImageFeatures(0, 0, {}, None)
@@ -89,7 +112,20 @@ def decode_images(
     sandbox: Sandbox,
     other: BlockedDataset | None,
 ) -> None:
-    """Store what `recipe` makes of each image, and note on each block which images failed."""
+    """Store what `extraction` makes of each image, and note on each block which images failed."""
+    indexed = read_from_index(dataset, extraction)
+    versions = {group: version for group, version in extraction.versions.items() if group not in indexed}
+    if dataset.part.index and (
+        lacking := [group for group in versions if group not in ("decoded", "detections")]
+    ):
+        runner.note(
+            f"The index of [{dataset.name}] lacks {format_names(lacking)} as this job needs them, or has "
+            "them from another network or grid. They are computed from its images."
+        )
+    if len(versions) == 1:  # `decoded`, which the index has
+        other = None
+    elif other and other.part.index:
+        other = whole_index(other.part)
     folder = dataset.folder
     cache = DecodedCache(dataset, other, extraction)
     observed: list[ImageBlock] = []
@@ -101,7 +137,7 @@ def decode_images(
             return partial(
                 _sign_block, block, extraction.key(SIGNATURE, block), extraction.formats[SIGNATURE]
             )
-        groups = list(extraction.versions) if "decoded" in stale else ["decoded", *stale]
+        groups = list(versions) if "decoded" in stale else ["decoded", *stale]
         files = dict(zip(block.live, dataset.files(block.positions[block.live].tolist()), strict=True))
         keys = {group: extraction.key(group, block) for group in groups}
         return partial(
@@ -123,7 +159,7 @@ def decode_images(
         BlockStage(
             f"{dataset.name} decoding",
             dataset.store,
-            {group: {"fingerprint": version} for group, version in extraction.versions.items()},
+            {group: {"fingerprint": version} for group, version in versions.items()},
             dataset.counts,
             lambda group, number: extraction.key(group, dataset.blocks[number]),
             task,
