@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -172,17 +172,39 @@ class _Graph:
             _external(name, array) if name in large else numpy_helper.from_array(array, name)
             for name, array in self._constants.items()
         ]
-        graph = self._graph(inputs, output, constants)
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # the workers are the parallelism
-        options.log_severity_level = 3  # errors only
-        # Without VNNI, x86's signed 8-bit products saturate. This selects unsigned ones there.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        if self._quantized and _signed_products_saturate():
+            options.add_session_config_entry("session.x64quantprecision", "1")
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in large.values()]
         options.add_external_initializers(list(large), values)
-        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return _session(self._graph(inputs, output, constants), options)
+
+
+@cache
+def _signed_products_saturate() -> bool:
+    """Whether this CPU needs the slower unsigned 8-bit products, as x86 does without VNNI.
+
+    ONNX Runtime's own test says so on every x86, which would add a quarter to the time with VNNI.
+    """
+    inputs, weight = np.full((8, 64), 255, np.uint8), np.full((64, 64), 127, np.int8)
+    graph = helper.make_graph(
+        [helper.make_node("MatMulInteger", ["x", "weight"], ["y"])],
+        "probe",
+        [helper.make_tensor_value_info("x", TensorProto.UINT8, None)],
+        [helper.make_tensor_value_info("y", TensorProto.INT32, None)],
+        [numpy_helper.from_array(weight, "weight")],
+    )
+    return bool(
+        (_session(graph, onnxruntime.SessionOptions()).run(None, {"x": inputs})[0] != 64 * 255 * 127).any()
+    )
+
+
+def _session(graph: Any, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
+    options.intra_op_num_threads = 1  # the workers are the parallelism
+    options.log_severity_level = 3  # errors only
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_CONTRIB, 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
 def _quantize(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
