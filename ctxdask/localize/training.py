@@ -15,7 +15,7 @@ from ctxdask.localize.scoring import LabelModel, TrainingConfig
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
 
-VERSION = 5
+VERSION = 6
 
 
 def training_steps(

@@ -4,12 +4,10 @@ One word carries little information, so every channel is smoothed, and most are 
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
-from ctxdask.core.jit import fast_kernel, inlined
-from ctxdask.core.simd import LANES, broadcast, load, masked_load, reduce_add, store
+from ctxdask.core.jit import fast_kernel
 from ctxdask.localize.scorers.filters import blur_into
 
 _LAYOUT = 5  # channels
@@ -63,18 +61,16 @@ def _with_layout(maps: np.ndarray, scale: float, first: int, rest: np.ndarray) -
     return out
 
 
-@inlined
+@fast_kernel
 def _mean(values: np.ndarray) -> np.float32:
-    lanes = broadcast(np.float32(0))
-    for at in range(0, values.size, LANES):
-        lanes = lanes + masked_load(values, at, values.size - at)
-    return np.float32(reduce_add(lanes) / values.size)
+    total = np.float32(0)
+    for at in range(values.size):
+        total += values.flat[at]
+    return np.float32(total / values.size)
 
 
-@inlined
-def _shift(source: np.ndarray, by: Any, target: np.ndarray) -> None:
+@fast_kernel
+def _shift(source: np.ndarray, by: float | np.floating, target: np.ndarray) -> None:
     amount = np.float32(by)
-    for at in range(0, source.size - LANES + 1, LANES):
-        store(target, at, load(source, at) + broadcast(amount))
-    for at in range(source.size - source.size % LANES, source.size):
+    for at in range(source.size):
         target.flat[at] = source.flat[at] + amount
