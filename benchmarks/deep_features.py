@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 import ctxdask
 from ctxdask.api.planning import make_plan
 from ctxdask.core.boxes import Boxes
+from ctxdask.core.scene import grid_shape
 from ctxdask.features import (
     CLS_TOKEN_LAYER,
     DEFAULT_NETWORK,
@@ -21,7 +22,7 @@ from ctxdask.features import (
     pretrained_vocabulary,
 )
 from ctxdask.features.dinov2.network import load_network
-from ctxdask.features.grid import grid_shape, resized
+from ctxdask.features.grid import resized
 from ctxdask.features.projection import project
 from ctxdask.formats.images import decode_image
 from ctxdask.fs import Location

@@ -13,8 +13,9 @@ from threadpoolctl import threadpool_limits
 import ctxdask
 from ctxdask.core.boxes import CORNERS
 from ctxdask.core.fitted import Fitted
+from ctxdask.core.scene import grid_shape
 from ctxdask.features import FeatureEncoder
-from ctxdask.features.grid import grid_shape, resized
+from ctxdask.features.grid import resized
 from ctxdask.features.sift import CELL_PIXELS
 from ctxdask.formats.images import decode_image
 from ctxdask.fs import Location

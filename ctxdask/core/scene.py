@@ -7,6 +7,8 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 
+MAP_SIDE = 80  # cells on the longer side of a map
+
 
 @dataclass(frozen=True)
 class Scene:
@@ -37,3 +39,9 @@ class TrainingSet:
     labels: tuple[str, ...]
     seed: int = 0
     unlabelled: tuple[Scene, ...] = ()  # a sample of the collection, given when labels are partial
+
+
+def grid_shape(height: int, width: int, cells: int) -> tuple[int, int]:
+    """Rows and columns of nearly square cells, `cells` of them on the longer side."""
+    longer = max(height, width)
+    return max(1, round(height * cells / longer)), max(1, round(width * cells / longer))

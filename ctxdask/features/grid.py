@@ -8,12 +8,6 @@ from ctxdask.core.jit import kernel
 _MUCH_SMALLER = 3
 
 
-def grid_shape(height: int, width: int, cells: int) -> tuple[int, int]:
-    """Rows and columns of nearly square cells, `cells` of them on the longer side."""
-    longer = max(height, width)
-    return max(1, round(height * cells / longer)), max(1, round(width * cells / longer))
-
-
 def resized(image: np.ndarray, shape: tuple[int, int], cell_pixels: int) -> np.ndarray:
     """The image with `cell_pixels` on each side of each cell of a grid."""
     height, width = shape[0] * cell_pixels, shape[1] * cell_pixels

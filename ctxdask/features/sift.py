@@ -4,7 +4,8 @@ import cv2
 import numpy as np
 
 from ctxdask.core.jit import fast_kernel
-from ctxdask.features.grid import grid_shape, resized
+from ctxdask.core.scene import grid_shape
+from ctxdask.features.grid import resized
 
 CELL_PIXELS = (8, 4, 2)  # a descriptor is 16 pixels wide, so it spans 2, 4 and 8 cells
 BIN_PIXELS = 4

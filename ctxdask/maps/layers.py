@@ -11,7 +11,7 @@ from ctxdask.maps.saliency import saliency_of
 from ctxdask.maps.texture import texture_of
 from ctxdask.maps.thumbnail import Thumbnail
 
-VERSION = 1
+VERSION = 2
 
 
 class MapSpec(NamedTuple):

@@ -6,7 +6,8 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from ctxdask.maps.thumbnail import MAP_SIDE, Thumbnail, blurred, resized
+from ctxdask.core.scene import MAP_SIDE
+from ctxdask.maps.thumbnail import Thumbnail, blurred, resized
 
 _FIRST_SIDE = 128  # the pyramid starts at level 3 of an image of 512 px
 _CENTRES = range(3)  # levels 3 to 5

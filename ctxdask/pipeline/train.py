@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ctxdask.core.fitted import Fitted, Parameter, Step
+from ctxdask.core.scene import MAP_SIDE
 from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.features import BACKBONES, CLS_TOKEN_LAYER, FeatureSpec
 from ctxdask.localize import training as search_training
@@ -25,7 +26,6 @@ from ctxdask.rescoring import training as rescore_training
 from ctxdask.store.group import BlockManifest, Group, fingerprint
 from ctxdask.store.models import write_model
 from ctxdask.store.root import Store
-from ctxdask.store.schema import MAP_SIDE
 
 
 def search_layers(features: str) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
+from ctxdask.core.scene import MAP_SIDE
 from ctxdask.store import schema
 from ctxdask.store.group import Columns
 
@@ -59,7 +60,7 @@ def layer_columns(layer: LayerFormat, images: Sequence[np.ndarray | None]) -> Co
     grids = [np.empty((0, 0, layer.channels), layer.dtype) if grid is None else grid for grid in images]
     rows, columns = np.array([grid.shape[:2] for grid in grids]).T
     if layer.is_map:
-        squares = np.zeros((len(grids), schema.MAP_SIDE, schema.MAP_SIDE, layer.channels), np.uint8)
+        squares = np.zeros((len(grids), MAP_SIDE, MAP_SIDE, layer.channels), np.uint8)
         for square, grid in zip(squares, grids, strict=True):
             square[: grid.shape[0], : grid.shape[1]] = grid
         return schema.fill(schema.map_variables(layer.meaning), rows=rows, columns=columns, value=squares)

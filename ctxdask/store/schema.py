@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-MAP_SIDE = 80
-
 
 @dataclass(frozen=True)
 class Variable:

@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ctxdask.core.errors import InputError
+from ctxdask.core.scene import grid_shape
 from ctxdask.features.dinov2.architecture import Transformer
 from ctxdask.features.dinov2.weights import load_weights, network_identity
 from ctxdask.features.dinov2.windows import WHOLE_ATTENTION_CELLS, Windows, attention_windows
-from ctxdask.features.grid import grid_shape
 
 _LOADING = threading.Lock()
 
