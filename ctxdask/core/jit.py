@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import register_jitable
+import numpy as np
+from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,3 +32,20 @@ def fast_kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile into each calling kernel, with no entry point of its own. From Python it is plain Python."""
     return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
+
+
+@intrinsic
+def _data_pointer(typing: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(signature.args[0])(context, builder, args[0]).data
+
+    return numba.types.CPointer(array.dtype)(array), emit
+
+
+@inlined
+def borrowed(array: np.ndarray) -> np.ndarray:
+    """A view of a C-contiguous array that inlined calls pass on without atomic reference counting.
+
+    It does not keep the array alive. So borrow only a kernel's own arguments, and never return the view.
+    """
+    return numba.carray(_data_pointer(array), array.shape)  # type: ignore[call-arg]

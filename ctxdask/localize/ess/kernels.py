@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from ctxdask.core.jit import inlined, kernel
+from ctxdask.core.jit import borrowed, inlined, kernel
 from ctxdask.core.simd import LANES, load, store
 from ctxdask.localize.maxbox.constraints import LOWEST, NOTHING, Box, exceeds_iou, leaves, pack, unpack
 from ctxdask.localize.maxbox.integral import ORIGIN, ring_reach
@@ -123,6 +123,7 @@ def search(
     `tree_shape`. A row of `numbers` is its theta, offset and largest IoU. After each box, its map is searched
     afresh.
     """
+    tables, avoid, layout, numbers = borrowed(tables), borrowed(avoid), borrowed(layout), borrowed(numbers)
     count = len(layout)
     taken, split = np.zeros(count, np.int64), np.zeros(count, np.bool_)
     best, best_key = np.full(count, LOWEST), np.full(count, NOTHING)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ctxdask.core.jit import inlined, kernel
+from ctxdask.core.jit import borrowed, inlined, kernel
 from ctxdask.core.simd import LANES, broadcast, load, mask_ge, store
 from ctxdask.localize.maxbox.constraints import Best, Box, initial_best, pack, unpack
 from ctxdask.localize.maxbox.integral import ORIGIN, integrate_kernel, summed_score
@@ -20,9 +20,16 @@ def best_plain_box(weights: np.ndarray) -> tuple[float, Box]:
     sums, _, unit = integrate_kernel(weights, no_ring, False)
     if unit < 0:
         return np.nan, (0, 0, 0, 0)
-    w, best = weights.shape[1], initial_best(-np.inf)
+    w = weights.shape[1]
     table = np.zeros((3, w + LANES + 1))  # by left edge: each column's best; bounds at this width; scratch
-    row = table.shape[1]
+    x0, y0, x1, y1 = unpack(_best_strip(sums, w, table)[1])
+    return summed_score(weights, no_ring, 0.0, x0, y0, x1, y1), (x0, y0, x1, y1)
+
+
+@kernel
+def _best_strip(sums: np.ndarray, w: int, table: np.ndarray) -> Best:
+    sums, table = borrowed(sums), borrowed(table)
+    row, best = table.shape[1], initial_best(-np.inf)
     for width in (w, w // 2 + 1):  # a good box, found early, rules out most strips
         for x in range(0, w + 1 - width, LANES):
             best = _improved(sums, w, x, width, _strip_scores(sums, x, width), table, best)
@@ -36,8 +43,7 @@ def best_plain_box(weights: np.ndarray) -> tuple[float, Box]:
             store(table, row + x, bounds)
             if width == 1:
                 store(table, x, bounds)
-    x0, y0, x1, y1 = unpack(best[1])
-    return summed_score(weights, no_ring, 0.0, x0, y0, x1, y1), (x0, y0, x1, y1)
+    return best
 
 
 @inlined

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ctxdask.core.jit import inlined, kernel
+from ctxdask.core.jit import borrowed, inlined, kernel
 from ctxdask.core.simd import SHORT_LANES
 from ctxdask.localize.maxbox.constraints import LOWEST, Best, Box, exceeds_iou, initial_best, leaves, unpack
 from ctxdask.localize.maxbox.integral import ORIGIN, integrate_kernel, summed_score
@@ -24,10 +24,21 @@ def search(
     tree: np.ndarray, avoid: np.ndarray, max_iou: float, floor: float, bound_only: bool,
 ) -> Best:  # fmt: skip
     """The best allowed box that reaches `floor`, or NOTHING; with `bound_only`, a bound on its score."""
-    h, scoring, avoiding = sums.shape[1] - 1, (sums, w, theta, sizes), (avoid, max_iou)
-    gaps, widths = (h + BLOCK - 1) // BLOCK, leaves(w)
+    h = sums.shape[1] - 1
     work = np.zeros((5, 3 * (h + BLOCK), SHORT_LANES), np.int16)
-    pool = np.empty((_RANGES * (w // SHORT_LANES + 1) + _DEEPEST, _GAPS + gaps))
+    pool = np.empty((_RANGES * (w // SHORT_LANES + 1) + _DEEPEST, _GAPS + (h + BLOCK - 1) // BLOCK))
+    return _search(sums, signed, unit, w, theta, sizes, tree, avoid, max_iou, floor, bound_only, work, pool)
+
+
+@kernel
+def _search(
+    sums: np.ndarray, signed: np.ndarray, unit: float, w: int, theta: float, sizes: np.ndarray,
+    tree: np.ndarray, avoid: np.ndarray, max_iou: float, floor: float, bound_only: bool, work: np.ndarray,
+    pool: np.ndarray,
+) -> Best:  # fmt: skip
+    signed, work, pool = borrowed(signed), borrowed(work), borrowed(pool)
+    scoring, avoiding = (borrowed(sums), w, theta, borrowed(sizes)), (borrowed(avoid), max_iou)
+    h, gaps, widths = sums.shape[1] - 1, pool.shape[1] - _GAPS, leaves(w)
     best = initial_best(max(floor, _whole_map(scoring, avoiding)))
     fresh, used = 0, _start(pool, w)
     while True:
