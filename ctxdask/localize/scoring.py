@@ -67,7 +67,7 @@ class TrainingConfig:
 
 
 @dataclass(frozen=True)
-class LabelModel:
+class LabelFit:
     """The fitted model of one label."""
 
     theta: float

@@ -11,7 +11,7 @@ from ctxdask.core.scene import TrainingSet
 from ctxdask.localize.scorers import fit, kernel_svm, network
 from ctxdask.localize.scorers.blending import blend_with_sources, source_weights
 from ctxdask.localize.scorers.cell_classifiers import add_other_labels, fit_classifiers
-from ctxdask.localize.scoring import LabelModel, TrainingConfig
+from ctxdask.localize.scoring import LabelFit, TrainingConfig
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
 
@@ -61,7 +61,7 @@ def _network_steps(config: TrainingConfig, keys: tuple[str, ...]) -> list[Step]:
     return steps
 
 
-def _assemble(config: TrainingConfig, training: TrainingSet, *models: LabelModel | None) -> Fitted:
+def _assemble(config: TrainingConfig, training: TrainingSet, *models: LabelFit | None) -> Fitted:
     trained = {label: model for label, model in enumerate(models) if model is not None}
     kept = list(trained.values())
     notes = []

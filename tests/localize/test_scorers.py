@@ -11,7 +11,7 @@ from ctxdask.localize.scorers.channels import NetworkInput
 from ctxdask.localize.scorers.filters import normalized_blur
 from ctxdask.localize.scorers.kernel_svm import chi_squared_distances
 from ctxdask.localize.scorers.loss import Candidates, loss_gradient
-from ctxdask.localize.scorers.network import ForwardPass, Network
+from ctxdask.localize.scorers.network import ForwardPass, NetworkWeights
 from ctxdask.localize.training_data import NO_BOXES, LabelledGrid
 from tests.localize.grids import example
 
@@ -53,7 +53,9 @@ def plain_terms(network, inputs):
 def random_network(shape, rng):
     channels = np.concatenate([rng.normal(size=(3, *shape)), np.ones((1, *shape))])
     inputs = NetworkInput(channels, rng.normal(size=3), np.array([3.0, 2.0]))
-    return Network(*(rng.normal(size=weights.shape) for weights in Network.initial(inputs, rng))), inputs
+    return NetworkWeights(
+        *(rng.normal(size=weights.shape) for weights in NetworkWeights.initial(inputs, rng))
+    ), inputs
 
 
 @pytest.mark.parametrize("shape", SHAPES)

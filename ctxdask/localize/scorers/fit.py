@@ -12,9 +12,9 @@ from ctxdask.localize.calibration import heavy_tailed_sigmoid
 from ctxdask.localize.grid import in_pixels
 from ctxdask.localize.scorers.cell_classifiers import CellClassifiers
 from ctxdask.localize.scorers.loss import Candidates
-from ctxdask.localize.scorers.network import RING, ForwardPass, Network
+from ctxdask.localize.scorers.network import RING, ForwardPass, NetworkWeights
 from ctxdask.localize.scorers.optimize import TrainingSample, fit_adam, held_out_inputs, training_samples
-from ctxdask.localize.scoring import KERNELS, LabelModel, TrainingConfig
+from ctxdask.localize.scoring import KERNELS, LabelFit, TrainingConfig
 from ctxdask.localize.top_k import best_boxes, weight_map
 from ctxdask.localize.training_data import LabelledGrid, labelled_grids
 from ctxdask.metrics.matching import CORRECT, IGNORED, match
@@ -32,7 +32,7 @@ def train_shared(
     training: TrainingSet,
     objectness: CellClassifiers | None,
     *labels: CellClassifiers | None,
-) -> Network | None:
+) -> NetworkWeights | None:
     """One network for all labels, at one theta. Separating objects is much the same task for every label."""
     known = [(label, classifiers) for label, classifiers in enumerate(labels) if classifiers is not None]
     if objectness is None or not known:
@@ -45,7 +45,7 @@ def train_shared(
         samples += training_samples(images, config.features, classifiers, objectness, most, rng)
     effective_size = sum(min(max(len(sample.image.counted), 1), 8) for sample in samples)
     iterations = int(np.clip(SHARED_EPOCHS * effective_size, 400, SHARED_ITERATIONS))
-    start = Network.initial(samples[0].inputs, rng)
+    start = NetworkWeights.initial(samples[0].inputs, rng)
     _restrict(config, start)
     rate = SHARED_RATE * min(1, effective_size / FULL_RATE_SIZE) ** 0.5
     return fit_adam(
@@ -55,8 +55,8 @@ def train_shared(
 
 def train_label(
     config: TrainingConfig, label: int, training: TrainingSet, objectness: CellClassifiers,
-    classifiers: CellClassifiers | None, *shared: Network,
-) -> LabelModel | None:  # fmt: skip
+    classifiers: CellClassifiers | None, *shared: NetworkWeights,
+) -> LabelFit | None:  # fmt: skip
     """Choose the theta whose shared network does best on this label, fine-tune that network, and calibrate
     it.
     """
@@ -90,16 +90,14 @@ def train_label(
     final, averaged_objectness = classifiers.averaged(), objectness.averaged()
     arrays = {"cell": final.cell[0], "scene": final.scene[0], "extent": final.extent, **network._asdict()}
     arrays |= {"any_cell": averaged_objectness.cell[0], "any_extent": averaged_objectness.extent}
-    return LabelModel(
-        theta, arrays, {"weights": dict(zip(KERNELS, shares.tolist(), strict=True))}, calibration
-    )
+    return LabelFit(theta, arrays, {"weights": dict(zip(KERNELS, shares.tolist(), strict=True))}, calibration)
 
 
 def _most_images(images: list[LabelledGrid], limit: int) -> int:
     return min(limit, int(MOST_CELLS / np.mean([image.shape[0] * image.shape[1] for image in images])))
 
 
-def _restrict(config: TrainingConfig, network: Network) -> None:
+def _restrict(config: TrainingConfig, network: NetworkWeights) -> None:
     """With ``weights = "none"``, zero the weights of the ring and of the whole-image inputs."""
     if config.settings.weights == "none":
         for weights in (
@@ -111,7 +109,7 @@ def _restrict(config: TrainingConfig, network: Network) -> None:
             weights[:] = 0
 
 
-def _spreads(network: Network, theta: float, samples: list[TrainingSample]) -> np.ndarray:
+def _spreads(network: NetworkWeights, theta: float, samples: list[TrainingSample]) -> np.ndarray:
     """The standard deviation of each kernel's contribution to the scores of the highest-scoring proposals."""
     parts = []
     for sample in samples[:: len(samples) // 60 + 1]:
@@ -124,7 +122,7 @@ def _spreads(network: Network, theta: float, samples: list[TrainingSample]) -> n
 
 def _calibrate(
     config: TrainingConfig, label: int, training: TrainingSet, images: list[LabelledGrid],
-    objectness: CellClassifiers, classifiers: CellClassifiers, network: Network, theta: float,
+    objectness: CellClassifiers, classifiers: CellClassifiers, network: NetworkWeights, theta: float,
 ) -> tuple[float, float, float]:  # fmt: skip
     """Platt's slope and intercept, and a ceiling, fitted to boxes found with out-of-fold cell classifiers."""
     images = [image for image in images if image.complete]

@@ -12,7 +12,7 @@ from ctxdask.core.scene import Scene, TrainingSet
 from ctxdask.localize.cell_features import CellFeatures
 from ctxdask.localize.grid import coverage, random_boxes, snapped, with_ring
 from ctxdask.localize.mkl import MultipleKernelSVM, variance
-from ctxdask.localize.scoring import KERNELS, LabelModel, ScoreMaps, TrainingConfig
+from ctxdask.localize.scoring import KERNELS, LabelFit, ScoreMaps, TrainingConfig
 from ctxdask.localize.training_data import LabelledGrid, all_examples, labelled_grids
 
 MOST_POSITIVES = 400  # so a kernel matrix has at most 2,400 rows
@@ -24,7 +24,7 @@ Sample = tuple[LabelledGrid, np.ndarray, np.ndarray]  # an image, boxes of whole
 _FIXED_WEIGHTS = {"learned": None, "fixed": (1 / 3, 1 / 3, 1 / 3), "none": (1.0, 0.0, 0.0)}
 
 
-def train_label(config: TrainingConfig, label: int, training: TrainingSet) -> LabelModel | None:
+def train_label(config: TrainingConfig, label: int, training: TrainingSet) -> LabelFit | None:
     """One label's SVM, as weights per cell feature; None without both positive and negative boxes."""
     features, settings = config.features, config.settings
     rng = keyed_rng(training.seed, "negatives", config.labels[label])
@@ -59,7 +59,7 @@ def train_label(config: TrainingConfig, label: int, training: TrainingSet) -> La
         "gamma": np.array(gamma),
         "bias": np.array(svm.intercept_),
     }
-    return LabelModel(theta, arrays, {"weights": dict(zip(KERNELS, svm.weights_.tolist(), strict=True))})
+    return LabelFit(theta, arrays, {"weights": dict(zip(KERNELS, svm.weights_.tolist(), strict=True))})
 
 
 def _draw(images: list[LabelledGrid], rng: np.random.Generator) -> list[Sample]:

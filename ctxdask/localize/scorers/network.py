@@ -35,7 +35,7 @@ _PER_LABEL = {
 }
 
 
-class Network(NamedTuple):
+class NetworkWeights(NamedTuple):
     """The weights, or their gradient.
 
     The four heads are the box map, the ring map, and two maps whose vertical and horizontal differences are
@@ -49,7 +49,7 @@ class Network(NamedTuple):
     sizes: np.ndarray  # (height terms, width terms, context); [0, 0] is the global term
 
     @classmethod
-    def initial(cls, inputs: NetworkInput, rng: np.random.Generator) -> "Network":
+    def initial(cls, inputs: NetworkInput, rng: np.random.Generator) -> "NetworkWeights":
         """Initial weights that already give a useful score, which matters with few training boxes."""
         channels, context = len(inputs.channels), len(inputs.context)
         shapes = (HIDDEN, channels), (HIDDEN, context), (4, HIDDEN), (4, channels)
@@ -65,7 +65,7 @@ class Network(NamedTuple):
 class ForwardPass:
     """The network's `score_maps` for one image. With `learning`, it keeps the activations for `gradient`."""
 
-    def __init__(self, network: Network, inputs: NetworkInput, *, learning: bool = False) -> None:
+    def __init__(self, network: NetworkWeights, inputs: NetworkInput, *, learning: bool = False) -> None:
         self._network, self._context = network, inputs.context
         rows, columns = self._shape = inputs.channels.shape[1:]
         self._cells = inputs.channels.reshape(-1, rows * columns).astype(np.float32, copy=False)
@@ -86,7 +86,7 @@ class ForwardPass:
 
     def gradient(
         self, box: np.ndarray, ring: np.ndarray, boxes: np.ndarray, score_gradient: np.ndarray
-    ) -> Network:
+    ) -> NetworkWeights:
         """Backpropagate the loss's gradient with respect to the box map, the ring map and the scores of
         `boxes`.
         """
@@ -97,7 +97,7 @@ class ForwardPass:
         widths, heights = (boxes[:, 2:] - boxes[:, :2]).T
         table = (self._heights[heights] * score_gradient[:, None]).T @ self._widths[widths]
         by_channel = hidden @ self._cells.T
-        return Network(
+        return NetworkWeights(
             by_channel,
             np.outer(by_channel[:, -1], self._context),
             heads @ self._active.T,
@@ -179,7 +179,7 @@ class NetworkScorer:
         self._objectness = CellClassifiers(fitted["any_cell"][None], np.empty(0), fitted["any_extent"])
         classifiers = zip(fitted["cell"][:, None], fitted["scene"][:, None], fitted["extent"], strict=True)
         self._classifiers = list(starmap(CellClassifiers, classifiers))
-        self._networks = list(map(Network, *(fitted[name] for name in Network._fields)))
+        self._networks = list(map(NetworkWeights, *(fitted[name] for name in NetworkWeights._fields)))
 
     def prepare(self, scene: Scene) -> SharedChannels:
         return shared_inputs(self._features, self._objectness, scene, 0)

@@ -9,7 +9,7 @@ from ctxdask.localize.cell_features import CellFeatures
 from ctxdask.localize.scorers.cell_classifiers import CellClassifiers
 from ctxdask.localize.scorers.channels import NetworkInput, label_inputs, shared_inputs
 from ctxdask.localize.scorers.loss import Candidates, boxes_near_truth, drawn_boxes, loss_gradient
-from ctxdask.localize.scorers.network import ForwardPass, Network
+from ctxdask.localize.scorers.network import ForwardPass, NetworkWeights
 from ctxdask.localize.top_k import best_boxes, weight_map
 from ctxdask.localize.training_data import LabelledGrid, split_by_presence
 
@@ -30,8 +30,8 @@ class TrainingSample:
     mined: int = 0
 
     def evaluate(
-        self, network: Network, theta: float, iou: float, mine: bool = False
-    ) -> tuple[float, Network]:
+        self, network: NetworkWeights, theta: float, iou: float, mine: bool = False
+    ) -> tuple[float, NetworkWeights]:
         """The probability that the top box is correct, and the loss's gradient with respect to the weights.
 
         With `mine`, the search's current best boxes are first added to the proposals.
@@ -90,13 +90,13 @@ def training_samples(
 
 
 def fit_adam(
-    start: Network, samples: list[TrainingSample], theta: float, iou: float, iterations: int, rate: float,
-    rng: np.random.Generator, restrict: Callable[[Network], None],
-) -> Network:  # fmt: skip
+    start: NetworkWeights, samples: list[TrainingSample], theta: float, iou: float, iterations: int,
+    rate: float, rng: np.random.Generator, restrict: Callable[[NetworkWeights], None],
+) -> NetworkWeights:  # fmt: skip
     """Adam on minibatches, for `iterations` samples in all, with hard negative mining. Weights decay to
     `start`.
     """
-    network = Network(*(weights.copy() for weights in start))
+    network = NetworkWeights(*(weights.copy() for weights in start))
     means, squares = ([np.zeros_like(weights) for weights in start] for _ in range(2))
     order = np.concatenate([rng.permutation(len(samples)) for _ in range(iterations // len(samples) + 1)])
     steps = iterations // _BATCH
