@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes
+from ctxdask.core.boxes import Boxes, boxes_of_image
 from ctxdask.core.fitted import Fitted, Step
 from ctxdask.core.random import hash_order
 from ctxdask.core.scene import Example, Scene, TrainingSet
@@ -20,7 +20,6 @@ from ctxdask.pipeline.extract.extractor import DescriptorSampler, Extractor
 from ctxdask.pipeline.plan import Plan
 from ctxdask.rescoring import training as rescore_training
 from ctxdask.rescoring.model import Rescorer, rescore_every_box
-from ctxdask.store.ragged import boxes_of_image
 
 BATCH = 32
 shared: dict[str, Any] = {}  # forked processes inherit it, so nothing large is sent to them

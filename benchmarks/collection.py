@@ -18,7 +18,7 @@ from ctxdask.pipeline.models import finished_models
 from ctxdask.pipeline.query import output_at
 from ctxdask.pipeline.search import load_searcher
 from ctxdask.store.output import Output
-from ctxdask.store.ragged import stored_layer
+from ctxdask.store.ragged import read_layer
 
 IMAGES = 10_000
 ONE_LABEL = {"labels": ["car"]}
@@ -43,8 +43,9 @@ def write_crops(photos: Path, folder: Path) -> None:
 
 
 def stored_scenes(output: Output, block: int) -> list[Scene]:
-    columns = output.store("apply").group("words").read(block)
-    return [Scene("", 1, 1, {"words": stored_layer(columns, slot)}) for slot in range(len(columns["rows"]))]
+    group = output.store("apply").group("words")
+    slots = range(group.required_manifest(block).shape("rows")[0])
+    return [Scene("", 1, 1, {"words": words}) for words in read_layer(group, block, slots)]
 
 
 def ratio_at_final_thresholds(output: Output) -> float:

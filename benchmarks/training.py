@@ -12,7 +12,7 @@ from harness import Bench, parse_arguments, print_table
 from threadpoolctl import threadpool_limits
 
 from ctxdask.api.planning import make_plan
-from ctxdask.core.boxes import Boxes
+from ctxdask.core.boxes import Boxes, boxes_of_image
 from ctxdask.core.fitted import run_steps
 from ctxdask.core.random import hash_order, keyed_rng
 from ctxdask.core.scene import Example, Scene, TrainingSet
@@ -21,7 +21,6 @@ from ctxdask.localize import training as search_training
 from ctxdask.pipeline.extract.extractor import DescriptorSampler, Extractor
 from ctxdask.pipeline.plan import Plan
 from ctxdask.rescoring import training as rescore_training
-from ctxdask.store.ragged import boxes_of_image
 
 IMAGES = 300
 METHODS = {"rescore": rescore_training, "search": search_training}

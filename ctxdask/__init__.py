@@ -8,20 +8,24 @@ __version__ = "0.1.0"
 # Imported on first use, so that the command line starts at once.
 _MODULES = {
     "CtxdaskError": "core.errors",
+    "Index": "api.index",
     "Job": "api.job",
     "Model": "pipeline.inference",
     "best_box": "localize.best_box",
     "load_model": "pipeline.inference",
     "open": "api.results",
+    "open_index": "api.index",
     "run": "api.run",
     "surface_layout": "maps.geometry",
     "table": "api.results",
 }
 __all__ = [
-    "CtxdaskError", "Job", "Model", "best_box", "load_model", "open", "run", "surface_layout", "table",
+    "CtxdaskError", "Index", "Job", "Model", "best_box", "load_model", "open", "open_index", "run",
+    "surface_layout", "table",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
+    from ctxdask.api.index import Index, open_index
     from ctxdask.api.job import Job
     from ctxdask.api.results import open, table
     from ctxdask.api.run import run

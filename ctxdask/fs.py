@@ -281,6 +281,14 @@ class Location:
                 raise content
         return [None if isinstance(content, Exception) else content for content in contents]
 
+    def read_ranges(self, name: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+        """An object's bytes from each start up to each end."""
+        starts, ends = map(list, zip(*ranges, strict=True))
+        contents = self.fs.cat_ranges([self._below(name)] * len(starts), starts, ends, on_error="return")
+        if errors := [content for content in contents if isinstance(content, Exception)]:
+            raise _as_os_error(errors[0])
+        return contents
+
     def read_json(self, name: str) -> Any:
         return parse_json(self.read([name])[0])
 

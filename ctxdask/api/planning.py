@@ -19,7 +19,7 @@ from ctxdask.formats.split import Split, load_split
 from ctxdask.fs import Location
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
-from ctxdask.pipeline.indexed import listing
+from ctxdask.pipeline.listing import listing
 from ctxdask.pipeline.models import StoredModel, finished_models, open_model_store
 from ctxdask.pipeline.plan import Plan, SplitPlan, needed_models
 from ctxdask.pipeline.stored_index import StoredIndex

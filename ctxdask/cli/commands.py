@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import pluralize, printable, redact
-from ctxdask.core.paths import locate
 from ctxdask.report.summary import MEASURES, summary_lines
 
 if TYPE_CHECKING:
@@ -77,6 +76,12 @@ def index(arguments: Namespace) -> None:
     print(printable("\n".join([*lines, f"Next: ctxdask review {quoted}"])))
 
 
+def search(arguments: Namespace) -> None:
+    from ctxdask.cli.search import search
+
+    search(arguments)
+
+
 def status(arguments: Namespace) -> int:
     from ctxdask.cli.status import print_status
     from ctxdask.pipeline.query import output_at
@@ -85,25 +90,19 @@ def status(arguments: Namespace) -> int:
 
 
 def query(arguments: Namespace) -> None:
-    from ctxdask.formats.registry import write_boxes
-    from ctxdask.pipeline.query import frames, in_brief, output_at, result_reader
+    from ctxdask.cli.rows import print_rows
+    from ctxdask.pipeline.query import frames, output_at, result_reader
 
     output = output_at(arguments.output)
     rows = result_reader(output, arguments.table, arguments.stale)
     batches = frames(rows, arguments.label, arguments.image, arguments.min_score, arguments.top)
-    if rows.table.takes_verdicts and arguments.format == "csv":
-        batches = (batch.assign(verdict="") for batch in batches)
-    if arguments.format == "table":
-        batches = map(in_brief, batches)
     ids = (
         output.store("apply").finished("source_ids", stale=True)[1].notes
         if arguments.format in ("coco", "yolo")
         else {}
     )
     labels = (arguments.format == "voc" and arguments.label) or rows.labels  # other formats number them all
-    to = arguments.to and locate(arguments.to)
-    for note in write_boxes(arguments.format, batches, sys.stdout, to=to, source_ids=ids, labels=labels):
-        print(printable(f"Note: {note}"), file=sys.stderr)
+    print_rows(rows.table, batches, arguments, labels, ids)
 
 
 def show(arguments: Namespace) -> None:

@@ -11,8 +11,8 @@ from ctxdask.core.boxes import Flag
 from ctxdask.core.messages import pluralize
 from ctxdask.execution.dry_run import PendingStage, pending_stages
 from ctxdask.features import BACKBONES
+from ctxdask.pipeline.choice import MOST_IMAGES
 from ctxdask.pipeline.plan import Plan
-from ctxdask.pipeline.sample import MOST_IMAGES
 from ctxdask.pipeline.stages import run_stages
 
 # Seconds of one core and bytes stored, for a photograph of 500x375 with 20 labels.

@@ -43,12 +43,45 @@ def _parser() -> argparse.ArgumentParser:
             "--verify", action="store_true", help="check every stored byte, and redo what is damaged"
         )
 
+    def as_rows(parser: argparse.ArgumentParser) -> None:
+        parser.add_argument(
+            "--format", choices=["table", "csv", "coco", "voc", "yolo", "parquet"], default="table"
+        )
+        parser.add_argument("--to", metavar="PATH", help="a new file to write; for voc and yolo, a folder")
+
     index = command("index", "index a folder of images once, for any number of searches and jobs")
     index.add_argument("images", metavar="IMAGES")
     index.add_argument("output", metavar="OUTPUT")
     index.add_argument("--cells", type=_positive, metavar="N", help="on the longer side; default 40")
     index.add_argument("--network", metavar="NAME", help="a DINOv2 on the Hugging Face hub, or a folder")
     on_a_cluster(index)
+
+    search = command("search", "find an index's best boxes, from one example or many")
+    search.add_argument("index", metavar="INDEX")
+    examples = search.add_mutually_exclusive_group(required=True)
+    examples.add_argument(
+        "--example",
+        action="extend",
+        nargs="+",
+        metavar="FILE[:X0,Y0,X1,Y1]",
+        help="a box in pixels, or with none a crop; repeatable",
+    )
+    examples.add_argument(
+        "--examples", action="append", metavar="TRUTH", help="any truth or verdicts; repeatable"
+    )
+    search.add_argument(
+        "--label", action="append", default=[], metavar="L", help="the example's name, or the labels to find"
+    )
+    search.add_argument(
+        "--images", metavar="DIR", help="the folder of the truth's images; default: the index's"
+    )
+    search.add_argument("--complete", action="store_true", help="the truth boxes every object in its images")
+    search.add_argument(
+        "--top", type=_positive, default=100, metavar="N", help="per label; default: %(default)s"
+    )
+    search.add_argument("--per-image", type=_positive, metavar="N", help="default: 100")
+    search.add_argument("--exhaustive", action="store_true", help="open every image; the result is the same")
+    as_rows(search)
 
     run = command("run", "run a job file, skipping what is already done")
     run.add_argument("job", metavar="JOB.toml")
@@ -73,10 +106,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     query.add_argument("--min-score", type=float, metavar="S", help="only scores of at least S")
     query.add_argument("--top", type=_positive, metavar="N", help="only the best N of the chosen rows")
-    query.add_argument(
-        "--format", choices=["table", "csv", "coco", "voc", "yolo", "parquet"], default="table"
-    )
-    query.add_argument("--to", metavar="PATH", help="a new file to write; for voc and yolo, a folder")
+    as_rows(query)
     query.add_argument("--stale", action="store_true", help="also if the latest job did not make this table")
 
     show = command("show", "draw one image's maps, priors and boxes")

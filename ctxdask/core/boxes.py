@@ -110,6 +110,12 @@ class Boxes:
         return np.lexsort((self.label, *self.box.T[::-1], self.image, -self.score))
 
 
+def boxes_of_image(boxes: Boxes, image: int) -> Boxes:
+    """One image's rows of a table that is sorted by image, renumbered as image 0."""
+    rows = boxes[slice(*np.searchsorted(boxes.image, np.array([image, image + 1], np.int32)))]
+    return Boxes.of(rows.box.copy(), rows.label.copy(), rows.score.copy(), 0, rows.flag.copy())
+
+
 def areas(boxes: np.ndarray) -> np.ndarray:
     """The area of each of (n, 4) boxes."""
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])

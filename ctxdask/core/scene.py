@@ -4,10 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ctxdask.core.boxes import Boxes
+from ctxdask.core.errors import InputError
 
 MAP_SIDE = 80  # cells on the longer side of a map
+
+SIGNATURE = "signature"  # the layer by which near-duplicates are known
+
+
+def as_rgb(image: ArrayLike) -> np.ndarray:
+    """A user's image as a contiguous array, if it is of the right kind."""
+    pixels = np.asarray(image)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+        raise InputError(f"An image is a uint8 (H, W, 3) RGB array, not {pixels.dtype} {pixels.shape}.")
+    return np.ascontiguousarray(pixels)
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,22 @@
 """Keeping numerical libraries to one thread."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 
-import cv2
 from threadpoolctl import ThreadpoolController
 
+_WITH_POOLS = "numpy", "scipy.linalg", "sklearn"
 _lock = threading.Lock()
 _users = 0
 _undo = contextlib.ExitStack()
 
 
-@cache
-def _controller() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (loads its BLAS, so that the limit reaches it)
-
+@lru_cache(maxsize=1)
+def _controller(*loaded: bool) -> ThreadpoolController:
+    """Finding the libraries takes milliseconds, so it is done again only when `loaded` changes."""
     return ThreadpoolController()
 
 
@@ -29,9 +29,10 @@ def one_thread() -> Iterator[None]:
     global _users
     with _lock:
         if not _users:
-            _undo.enter_context(_controller().limit(limits=1))
-            _undo.callback(cv2.setNumThreads, cv2.getNumThreads())
-            cv2.setNumThreads(1)
+            _undo.enter_context(_controller(*(name in sys.modules for name in _WITH_POOLS)).limit(limits=1))
+            if cv2 := sys.modules.get("cv2"):  # it is slow to import, and may not be needed
+                _undo.callback(cv2.setNumThreads, cv2.getNumThreads())
+                cv2.setNumThreads(1)
         _users += 1
     try:
         yield

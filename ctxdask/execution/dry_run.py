@@ -10,7 +10,7 @@ from ctxdask.store.output import Output
 from ctxdask.store.root import Store
 
 # Later keys cover these groups' keys, not their data.
-_PREDICTABLE_GROUPS = ("images", "truth", "detections", "decoded")
+_PREDICTABLE_GROUPS = ("images", "truth", "detections", "decoded", "summary")
 _TASKS_TRIED = 8
 
 

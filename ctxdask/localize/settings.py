@@ -37,8 +37,8 @@ class SearchSettings(Settings):
     """The fastest exact search, or the paper's branch and bound. The results are the same."""
     top: PositiveInt | Literal["all"] = 100
     """Boxes per label over the whole collection; "all" keeps every image's best."""
-    per_image: Annotated[int, Field(ge=1, le=MOST_PER_IMAGE)] = 3
-    """The most boxes per label in one image, up to 1,000."""
+    per_image: Annotated[int, Field(ge=1, le=MOST_PER_IMAGE)] | None = None
+    """The most boxes per label in one image, up to 1,000. The default is 100, or 3 for SIFT and the paper."""
 
     @model_validator(mode="after")
     def _words_mean_sift(self) -> Self:
@@ -46,6 +46,11 @@ class SearchSettings(Settings):
         if "features" not in given and ("words" in given or self.preset or self.negatives == "random"):
             vars(self)["features"] = "sift"
         return self
+
+    @property
+    def is_few_shot(self) -> bool:
+        """Whether `ctxdask.fewshot` is the learner."""
+        return self.features == "dinov2" and self.negatives == "mined"
 
 
 TRAINING_KEYS = tuple(key for key in SearchSettings.model_fields if key not in ("method", "top", "per_image"))

@@ -7,7 +7,8 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.scene import Scene
-from ctxdask.store.ragged import stored_boxes, stored_layer
+from ctxdask.store.group import Group
+from ctxdask.store.ragged import read_layer, stored_boxes
 from ctxdask.store.root import Store
 
 
@@ -36,22 +37,26 @@ class ImageBlock:
         """What the key of anything made from this block's scenes must cover."""
         return self.identity, self.live, sorted(self.errors)
 
+    def _group(self, name: str) -> Group:
+        assert self.readable is None or name in self.readable, f"the stage does not declare {name!r}"
+        return (self.index if self.index and name in self.indexed else self.store).group(name)
+
     def read(self, group: str, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
-        assert self.readable is None or group in self.readable, f"the stage does not declare {group!r}"
-        store = self.index if self.index and group in self.indexed else self.store
-        return store.group(group).read(self.number, names)
+        return self._group(group).read(self.number, names)
+
+    def layer(self, name: str, slots: Sequence[int]) -> list[np.ndarray]:
+        return read_layer(self._group(name), self.number, slots)
 
     def scenes(self, layers: Iterable[str], slots: Sequence[int]) -> list[Scene]:
         sizes = self.read("decoded", ("width", "height"))
-        grids: list[dict[str, np.ndarray]] = [{} for _ in slots]
-        for layer in layers:
-            columns = self.read(layer)
-            for grid, slot in zip(grids, slots, strict=True):
-                grid[layer] = stored_layer(columns, slot)
+        grids = {layer: self.layer(layer, slots) for layer in layers}
         return [
-            Scene(self.names[slot], int(sizes["width"][slot]), int(sizes["height"][slot]), grid)
-            for slot, grid in zip(slots, grids, strict=True)
-        ]
+            Scene(
+                self.names[slot], int(sizes["width"][slot]), int(sizes["height"][slot]),
+                {layer: each[number] for layer, each in grids.items()},
+            )
+            for number, slot in enumerate(slots)
+        ]  # fmt: skip
 
     def boxes(self, group: str, labels: Sequence[str], rename: Mapping[str, str] | None = None) -> Boxes:
         """The live images' boxes, with their slots as `image`."""

@@ -4,13 +4,14 @@ from ctxdask.core.fitted import Step
 from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.execution.sandbox import Sandbox
 from ctxdask.features import BACKBONES, DEFAULT_NETWORK, pretrained_vocabulary
+from ctxdask.pipeline.background import background_stage
 from ctxdask.pipeline.extract.spec import ExtractionSpec
 from ctxdask.pipeline.extract.stage import decode_images
 from ctxdask.pipeline.ingest import ingest
 from ctxdask.pipeline.metrics import Metrics
 from ctxdask.pipeline.models import StoredModel, model_attributes
 from ctxdask.pipeline.plan import Plan
-from ctxdask.pipeline.stored_index import CATALOG, CELLS, ENCODER
+from ctxdask.pipeline.stored_index import CATALOG, ENCODER
 from ctxdask.pipeline.train import search_layers
 from ctxdask.pipeline.vocabulary import has_weights_of
 from ctxdask.rescoring.settings import RescoreSettings
@@ -40,13 +41,15 @@ def build_index(runner: Runner, plan: Plan) -> Metrics:
         *runner.run_local(_encoder_stage(store, plan.network, plan.search_settings.cells))
     )
     dataset = ingest(runner, plan, "index")
-    extraction = ExtractionSpec.of([*RescoreSettings().layers, *search_layers(ENCODER)], [encoder], None)
+    extraction = ExtractionSpec.of(
+        [*RescoreSettings().layers, *search_layers(plan.search_settings)], [encoder], None
+    )
     decode_images(runner, dataset, extraction, Sandbox(runner.run_id, plan.image_timeout), None)
     key = fingerprint(dataset.fingerprint(list(extraction.versions)), str(dataset.folder))
 
     def graph(target: Group) -> list[Step]:
-        return [Step(CATALOG, lambda: Catalog.gather(store, CELLS).write(target, key))]
+        return [Step(CATALOG, lambda: Catalog.gather(store).write(target, key))]
 
-    runner.run_graphs(CATALOG, [GraphStage(store, CATALOG, key, graph)])
+    runner.run_graphs(CATALOG, [background_stage(dataset, encoder), GraphStage(store, CATALOG, key, graph)])
     failed = sum(len(block.errors) for block in dataset.blocks.values())
     return Metrics(images={"index": len(dataset.part.split.images)}, failed={"index": failed}, tables=[])

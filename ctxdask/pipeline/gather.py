@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
+from ctxdask.core.scene import SIGNATURE
 from ctxdask.formats.compact import join_stream
 from ctxdask.maps.duplicates import SIGNATURE_SHAPE, duplicate_groups
 from ctxdask.pipeline.block import ImageBlock
-from ctxdask.pipeline.extract.extractor import SIGNATURE
 
 
 def gather(

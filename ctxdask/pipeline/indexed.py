@@ -5,21 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ctxdask.formats.compact import StringArray
 from ctxdask.formats.images import ImageList
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.spec import ExtractionSpec
+from ctxdask.pipeline.listing import listing
 from ctxdask.pipeline.plan import SplitPlan
 from ctxdask.pipeline.stored_index import StoredIndex
-
-
-def listing(index: StoredIndex) -> ImageList:
-    """The index's images, as a listing of their folder would give them."""
-    columns = index.catalog.columns
-    paths, stamps = (StringArray(columns[name].tolist()) for name in ("path", "stamp"))
-    shapes = np.column_stack([columns["width"], columns["height"]])
-    return ImageList(columns["name"].tolist(), paths, columns["size"], stamps, shapes)
 
 
 def index_blocks(index: StoredIndex, images: ImageList) -> Iterator[ImageBlock]:

@@ -9,15 +9,15 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import CtxdaskError, InputError
 from ctxdask.core.messages import did_you_mean
 from ctxdask.core.paths import PathLike, locate
-from ctxdask.core.scene import Scene
+from ctxdask.core.scene import Scene, as_rgb
 from ctxdask.core.threads import one_thread
 from ctxdask.detectors.loader import Detections, as_detections
 from ctxdask.formats.box_scale import check_box_scale
 from ctxdask.fs import Location
-from ctxdask.localize.model import Searcher
 from ctxdask.maps.layers import MAPS
 from ctxdask.pipeline.extract.extractor import Extractor
 from ctxdask.pipeline.models import finished_models, open_model_store
+from ctxdask.pipeline.searchers import search_scenes, searcher_of
 from ctxdask.rescoring.model import Rescorer, rescore_every_box
 from ctxdask.store.root import stale_error
 
@@ -39,7 +39,7 @@ class Model:
         self._stale = store.committed(stale=True).keys() - store.committed(stale).keys()
         fitted = {name: model.load() for name, model in stored.items()}
         self._rescorer = Rescorer(fitted["rescore"]) if "rescore" in fitted else None
-        self._searcher = Searcher(fitted["search"]) if "search" in fitted else None
+        self._searcher = searcher_of(fitted["search"]) if "search" in fitted else None
         self._about = {job: model.about for job, model in sorted(stored.items()) if "labels" in model.about}
         self._extractors = {
             job: Extractor(
@@ -83,10 +83,7 @@ class Model:
     @one_thread()
     def scene(self, rgb: ArrayLike, job: str = "rescore") -> Scene:
         """The layers that one of the two jobs reads."""
-        pixels = np.asarray(rgb)
-        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-            raise InputError(f"An image is a uint8 (H, W, 3) RGB array, not {pixels.dtype} {pixels.shape}.")
-        (seen,) = self._extractors[job].extract([np.ascontiguousarray(pixels)])
+        (seen,) = self._extractors[job].extract([as_rgb(rgb)])
         return Scene("", seen.width, seen.height, seen.layers)
 
     def rescore(
@@ -162,15 +159,15 @@ class Model:
         return {"score": score, **dict(zip(rescorer.parts, parts.T, strict=True))}
 
     @one_thread()
-    def search(self, rgb: ArrayLike, per_image: int = 3) -> Detections:
+    def search(self, rgb: ArrayLike, per_image: int | None = None) -> Detections:
         """Find the image's best boxes of each label.
 
         Parameters
         ----------
         rgb : array_like of uint8, shape (H, W, 3)
             The image.
-        per_image : int
-            The most boxes of one label.
+        per_image : int, optional
+            The most boxes of one label: by default 100, or 3 for SIFT and the paper's learner.
 
         Returns
         -------
@@ -188,7 +185,7 @@ class Model:
         """
         if self._searcher is None:
             raise self._lacking("search")
-        found = self._searcher.search([self.scene(rgb, "search")], per_image=per_image)[0]
+        found = search_scenes(self._searcher, [self.scene(rgb, "search")], per_image)[0]
         found = found[found.ranking()]
         return Detections(found.box, found.score, [self._about["search"]["labels"][n] for n in found.label])
 

@@ -22,7 +22,8 @@ from ctxdask.pipeline.models import TRAINING_DIGESTS, StoredModel
 from ctxdask.pipeline.pack import pack_stage
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.rescore import load_rescorer, rescore_blocks
-from ctxdask.pipeline.search import detect_by_search, load_searcher, search_blocks
+from ctxdask.pipeline.search import detect_by_search, search_blocks
+from ctxdask.pipeline.searchers import load_searcher
 from ctxdask.rescoring.leakage import shift_warning
 from ctxdask.store.group import Group, fingerprint
 from ctxdask.store.root import Store
@@ -166,7 +167,7 @@ class Prediction:
         if train is None or truth is None:
             return Boxes.of()
         partial = train.part.split.partial | (not train.part.complete)
-        truth = truth[partial[truth.image] | (truth.flag == Flag.REJECTED)]
+        truth = truth[partial[truth.image] | np.isin(truth.flag, [Flag.REJECTED, Flag.IGNORED])]
         places = train.match_images(self.datasets["apply"]) if len(truth) else {}
         image = np.array([places.get(place, -1) for place in truth.image.tolist()], np.int32)
         judged = replace(truth, image=image)[image >= 0]

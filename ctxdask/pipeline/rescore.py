@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from ctxdask.core.boxes import boxes_of_image
 from ctxdask.execution.runner import Runner
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.block_stage import BlockResult, DerivedStage
@@ -13,7 +14,7 @@ from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.models import StoredModel
 from ctxdask.rescoring.model import Rescorer, rescore_every_box
 from ctxdask.store import schema
-from ctxdask.store.ragged import box_columns, boxes_of_image
+from ctxdask.store.ragged import box_columns
 
 
 @lru_cache(maxsize=2)

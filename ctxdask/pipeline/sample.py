@@ -7,49 +7,26 @@ from functools import partial
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes
+from ctxdask.core.boxes import Boxes, boxes_of_image
 from ctxdask.core.errors import InputError
 from ctxdask.core.fitted import Step
-from ctxdask.core.random import hash_order
-from ctxdask.core.scene import Example, Scene, TrainingSet
+from ctxdask.core.scene import SIGNATURE, Example, Scene, TrainingSet
 from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.choice import choose_labelled, in_hash_order, most_images
 from ctxdask.pipeline.dataset import BlockedDataset
-from ctxdask.pipeline.extract.extractor import SIGNATURE
 from ctxdask.store.group import fingerprint
-from ctxdask.store.ragged import boxes_of_image
 
-MOST_IMAGES = 5000
 MOST_UNLABELLED = 1000
-_MOST_BYTES = 900 << 20
-_IMAGES_PER_LABEL = 50
 
 
-def _usable(dataset: BlockedDataset) -> np.ndarray:
+def usable_images(dataset: BlockedDataset) -> np.ndarray:
     usable = np.zeros(len(dataset.part.split.images.names), bool)
     for block in dataset.blocks.values():
         usable[block.positions[block.usable]] = True
     return usable
 
 
-def _in_hash_order(dataset: BlockedDataset, eligible: np.ndarray, seed: int) -> np.ndarray:
-    places, names = np.flatnonzero(eligible), dataset.part.split.images.names
-    return places[hash_order((names[place] for place in places), seed, "training")]
-
-
-def _choose_labelled(train: BlockedDataset, eligible: np.ndarray, cap: int, seed: int) -> np.ndarray:
-    """A uniform sample, except that each label's first images are sure of a place."""
-    order = _in_hash_order(train, eligible, seed)
-    truth = train.part.split.truth
-    assert truth is not None
-    sure = np.zeros(len(eligible), bool)
-    labels = np.unique(truth.label) if len(order) > cap else ()
-    for label in labels:
-        holding = order[np.isin(order, truth.image[truth.label == label])]
-        sure[holding[: max(1, min(_IMAGES_PER_LABEL, cap // (2 * len(labels))))]] = True
-    return np.sort(order[np.argsort(~sure[order], kind="stable")][:cap])
-
-
-def _slots(dataset: BlockedDataset, places: np.ndarray) -> dict[int, list[int]]:
+def slots_by_block(dataset: BlockedDataset, places: np.ndarray) -> dict[int, list[int]]:
     chosen = np.zeros(len(dataset.part.split.images.names) + 1, bool)  # the last stands for -1
     chosen[places] = True
     slots = {
@@ -94,26 +71,32 @@ class Sample:
     @classmethod
     def choose(
         cls, datasets: Mapping[str, BlockedDataset], layers: Sequence[str], image_bytes: int,
-        labels: tuple[str, ...], seed: int, *, for_search: bool, among: np.ndarray | bool = True,
+        labels: tuple[str, ...], seed: int, *, with_detections: bool = False, with_unlabelled: bool = False,
+        among: np.ndarray | bool = True,
     ) -> "Sample":  # fmt: skip
         train = datasets["train"]
         split = train.part.split
-        cap = min(MOST_IMAGES, _MOST_BYTES // max(image_bytes, 1))
-        places = _choose_labelled(train, _usable(train) & split.covered & among, cap, seed)
+        cap = most_images(image_bytes)
+        assert split.truth is not None
+        places = choose_labelled(
+            split.images.names, split.truth, usable_images(train) & split.covered & among, cap, seed
+        )
         if not len(places):
             raise InputError("No [train] image that the truth covers could be used.")
         pool, pool_places = None, np.empty(0, int)
-        if for_search and (not train.part.complete or split.partial[places].all()):
+        if with_unlabelled and (not train.part.complete or split.partial[places].all()):
             pool = datasets.get("apply", train)
-            eligible = _usable(pool)
+            eligible = usable_images(pool)
             same = pool.match_images(train)
             eligible[[place for place, there in same.items() if split.covered[there]]] = False
-            pool_places = np.sort(_in_hash_order(pool, eligible, seed)[: min(MOST_UNLABELLED, cap // 2)])
-        with_detections = not for_search and "detections" in train.manifests
+            pool_places = np.sort(
+                in_hash_order(pool.part.split.images.names, eligible, seed)[: min(MOST_UNLABELLED, cap // 2)]
+            )
+        with_detections = with_detections and "detections" in train.manifests
         return cls(train, places, pool, pool_places, layers, with_detections, labels, seed)
 
     @property
-    def _complete(self) -> np.ndarray:
+    def complete(self) -> np.ndarray:
         return ~self.train.part.split.partial & self.train.part.complete
 
     def fingerprint(self, versions: Mapping[str, str]) -> str:
@@ -136,7 +119,7 @@ class Sample:
             self.with_detections
             and (rows(split.detections), versions.get("detections"), self.train.part.rename),
             [versions[layer] for layer in self.layers],
-            self._complete[self.places],
+            self.complete[self.places],
             self.train.part.group_names(self.places),
             self.labels,
             self.seed,
@@ -145,9 +128,9 @@ class Sample:
     def steps(self) -> list[Step]:
         """Steps whose last, "sample", gives the TrainingSet."""
         rename = self.train.part.rename if self.with_detections else None
-        complete = self._complete
+        complete = self.complete
         loads: list[Callable[[], Sequence[Example | Scene]]] = []
-        for number, slots in _slots(self.train, self.places).items():
+        for number, slots in slots_by_block(self.train, self.places).items():
             block = self.train.blocks[number]
             places = block.positions[slots]
             whole, groups = complete[places].tolist(), self.train.part.group_names(places)
@@ -155,7 +138,7 @@ class Sample:
                 partial(_load_examples, block, slots, whole, groups, self.layers, self.labels, rename)
             )
         if self.pool:
-            for number, slots in _slots(self.pool, self.pool_places).items():
+            for number, slots in slots_by_block(self.pool, self.pool_places).items():
                 loads.append(partial(self.pool.blocks[number].scenes, self.layers, slots))
         steps = [Step(f"load-{number}", load) for number, load in enumerate(loads)]
         return [

@@ -3,36 +3,33 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes
+from ctxdask.core.boxes import Boxes, boxes_of_image
 from ctxdask.execution.runner import Runner
-from ctxdask.localize.model import Searcher
+from ctxdask.fewshot.summary import SUMMARY_LAYER
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.pipeline.block import ImageBlock
-from ctxdask.pipeline.block_stage import BlockResult, DerivedStage
+from ctxdask.pipeline.block_stage import BlockFunction, BlockResult, DerivedStage
+from ctxdask.pipeline.ceiling_search import TopBoxes, search_by_ceiling
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.models import StoredModel
+from ctxdask.pipeline.searchers import load_searcher, search_scenes
 from ctxdask.store.group import Columns, fingerprint
-from ctxdask.store.ragged import box_columns, boxes_of_image
+from ctxdask.store.ragged import box_columns
 
 Floors = Sequence[float | None]  # per label; None until the label has its k boxes
-
-
-@lru_cache(maxsize=4)
-def load_searcher(model: StoredModel) -> Searcher:
-    return Searcher(model.load())
 
 
 def _search(
     block: ImageBlock, slots: Sequence[int], model: StoredModel, settings: SearchSettings,
     top: int | None = None, floors: Floors | None = None, judged: Boxes | None = None,
 ) -> tuple[Boxes, dict[str, int]]:  # fmt: skip
-    searcher = load_searcher(model)
-    found, counts = searcher.search(
-        block.scenes(searcher.layers, slots),
+    found, counts = search_scenes(
+        load_searcher(model),
+        block.scenes(model.about["layers"], slots),
         per_image=settings.per_image,
         method=settings.method,
         top=top,
@@ -51,11 +48,28 @@ def _search_block(
     model: StoredModel, settings: SearchSettings, top: int | None, floors: Floors, judged: Boxes,
     block: ImageBlock,
 ) -> dict[str, BlockResult]:  # fmt: skip
-    labels = model.about["labels"]
     found, counts = _search(block, block.usable, model, settings, top, floors if top else None, judged)
+    return _candidates(model.about["labels"], top, floors, found, counts, block)
+
+
+def _candidates(
+    labels: Sequence[str],
+    top: int | None,
+    floors: Floors,
+    found: Boxes,
+    counts: dict[str, int],
+    block: ImageBlock,
+) -> dict[str, BlockResult]:
     best = [np.sort(found.score[found.label == n])[::-1][: top or 0].tolist() for n in range(len(labels))]
     notes = {"floors": floors, "best": best, "counts": counts}
     return {"candidates": BlockResult(_by_image(block, found, labels), notes)}
+
+
+def _share_of(best: TopBoxes, labels: Sequence[str], top: int, block: ImageBlock) -> BlockFunction:
+    """What stores a block's part of boxes that have been found already."""
+    opened, pairs = best.opened[block.positions[block.usable]], len(block.usable) * len(labels)
+    counts = {"pairs": pairs, "discarded": pairs - int(opened.sum()), "opened": int(np.count_nonzero(opened))}
+    return partial(_candidates, labels, top, best.floors, block.to_local(best.boxes), counts)
 
 
 @dataclass
@@ -89,7 +103,7 @@ def search_blocks(
     def run_outdated(redo: Sequence[int]) -> _Thresholds:
         thresholds = _Thresholds(top, [np.empty(0) for _ in model.about["labels"]])
         request = model.identity, settings.per_image, settings.method, top
-        DerivedStage(
+        stage = DerivedStage(
             "searching",
             reads=model.about["layers"],
             writes={"candidates": {"model": model.identity}},
@@ -97,9 +111,16 @@ def search_blocks(
             function=lambda block: partial(
                 _search_block, model, settings, top, thresholds.floors, block.to_local(judged)
             ),
-            on_block_done=lambda _, manifests: thresholds.add(manifests["candidates"].notes["best"]),
             redo=redo,
-        ).run(runner, dataset)
+        )
+        if top and SUMMARY_LAYER in model.about["layers"] and not runner.dry_run:
+            blocks = [dataset.blocks[number] for number in runner.scan(stage.on(dataset))[1]]
+            n_images = len(dataset.part.split.images)
+            best = search_by_ceiling(runner, blocks, n_images, model, settings.per_image, top, judged)
+            stage = replace(stage, function=partial(_share_of, best, model.about["labels"], top))
+        replace(stage, on_block_done=lambda _, done: thresholds.add(done["candidates"].notes["best"])).run(
+            runner, dataset
+        )
         return thresholds
 
     too_strict: list[int] = []

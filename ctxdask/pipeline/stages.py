@@ -91,7 +91,7 @@ class _Pipeline:
         plan = self.plan
         if plan.model:
             return [layer for job in self.plan.needed_models for layer in self.models[job].about["layers"]]
-        searched = search_layers(plan.search_settings.features) if "search" in plan.needed_models else ()
+        searched = search_layers(plan.search_settings) if "search" in plan.needed_models else ()
         return [*(plan.rescore.layers if plan.rescore else ()), *searched]
 
     def _decode(self) -> None:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 
 from ctxdask.core.errors import StoreError
+from ctxdask.fewshot.cells import CELL_LAYER
+from ctxdask.fewshot.network import NETWORK
 from ctxdask.fs import Location
 from ctxdask.pipeline.models import StoredModel
 from ctxdask.store.catalog import Catalog
@@ -10,7 +12,7 @@ from ctxdask.store.group import BlockManifest, fingerprint
 from ctxdask.store.output import Output
 from ctxdask.store.root import Store
 
-ENCODER, CELLS, CATALOG = "dinov2", "patches", "catalog"  # groups
+ENCODER, CATALOG, BACKGROUND = "dinov2", "catalog", "background"  # groups
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,19 @@ class StoredIndex:
             groups = store.committed() if store.folder.exists() else {}
             if used := groups.get("images", {}).get("index"):
                 return cls.open(Location(used))
-            if {"images", "decoded", CELLS} <= groups.keys():
+            if {"images", "decoded", CELL_LAYER} <= groups.keys():
                 encoder = StoredModel.of(*output.store("model").finished(ENCODER))
-                return cls(store, encoder, Catalog.gather(store, CELLS))
+                return cls(store, encoder, Catalog.gather(store))
         raise StoreError(
             f"{location} is not an index, nor the finished output of a job with deep features. "
             "Make one with: ctxdask index IMAGES OUTPUT"
         )
+
+    def background(self) -> StoredModel | None:
+        """The collection's statistics, if they are stored and suit this release's search."""
+        if self.store.attributes(BACKGROUND).get("info", {}).get("box_network") != NETWORK:
+            return None
+        return StoredModel.of(*self.store.finished(BACKGROUND))
 
     def checked(self, group: str, block: int, manifest: BlockManifest | None) -> BlockManifest:
         """A block's manifest, if it is still that of the catalog's state."""

@@ -10,9 +10,14 @@ import numpy as np
 from ctxdask.core.fitted import Fitted, Parameter, Step
 from ctxdask.core.scene import MAP_SIDE
 from ctxdask.execution.runner import GraphStage, Runner
-from ctxdask.features import BACKBONES, CLS_TOKEN_LAYER, FeatureSpec
+from ctxdask.features import BACKBONE_OF_LAYER, BACKBONES, FeatureSpec
+from ctxdask.fewshot import training as fewshot_training
+from ctxdask.fewshot.cells import CELL_LAYER
+from ctxdask.fewshot.summary import SUMMARY_LAYER
 from ctxdask.localize import training as search_training
-from ctxdask.localize.settings import TRAINING_KEYS
+from ctxdask.localize.settings import TRAINING_KEYS, SearchSettings
+from ctxdask.pipeline.background import background_stage
+from ctxdask.pipeline.choice import represent_collection
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.spec import ExtractionSpec
 from ctxdask.pipeline.models import (
@@ -28,8 +33,8 @@ from ctxdask.store.models import write_model
 from ctxdask.store.root import Store
 
 
-def search_layers(features: str) -> tuple[str, ...]:
-    return tuple(BACKBONES[features].layers)
+def search_layers(settings: SearchSettings) -> tuple[str, ...]:
+    return (*BACKBONES[settings.features].layers, *[SUMMARY_LAYER] * settings.is_few_shot)
 
 
 def _save(
@@ -50,18 +55,36 @@ class Trainer:
 
     def searcher(self, store: Store, group: str = "search", among: np.ndarray | bool = True) -> GraphStage:
         plan, settings = self.plan, self.plan.search_settings
-        sample = self._sample(search_layers(settings.features), for_search=True, among=among)
-        steps = search_training.training_steps(settings, plan.rule, plan.labels)
         chosen = settings.model_dump(mode="json", include=set(TRAINING_KEYS))
-        return self._stage(
-            store, group, sample, steps, search_training.VERSION, chosen, self.extraction.versions
+        sample = self._sample(search_layers(settings), with_unlabelled=not settings.is_few_shot, among=among)
+        versions = dict(self.extraction.versions)
+        if not settings.is_few_shot:
+            steps = search_training.training_steps(settings, plan.rule, plan.labels)
+            return self._stage(store, group, sample, steps, search_training.VERSION, chosen, versions)
+        encoder = self.extraction.vocabularies[CELL_LAYER]
+        background = (
+            None if represent_collection(sample.complete[sample.places]) else self._background(encoder)
         )
+        versions[SUMMARY_LAYER] += background.identity if background else ""
+        steps = fewshot_training.training_steps(
+            settings, plan.rule, plan.labels, encoder.load(), background.load() if background else None
+        )
+        return self._stage(store, group, sample, steps, fewshot_training.VERSION, chosen, versions)
+
+    def _background(self, encoder: StoredModel) -> StoredModel:
+        """That of the images to be searched: their index's own, so that a job finds what a query does."""
+        pool = self.datasets.get("apply", self.datasets["train"])
+        index = pool.part.index
+        shared = index and index.catalog.versions.get(CELL_LAYER) == self.extraction.versions[CELL_LAYER]
+        if index and shared and (stored := index.background()):
+            return stored
+        return StoredModel.of(*self.runner.run_graphs("background", [background_stage(pool, encoder)])[0])
 
     def rescorer(self, store: Store, detections_version: str | None) -> GraphStage:
         """`detections_version` stands for detections that neither a file nor the pass over pixels gave."""
         plan, settings = self.plan, self.plan.rescore
         assert settings is not None
-        sample = self._sample(settings.layers, for_search=False)
+        sample = self._sample(settings.layers, with_detections=True)
         steps = rescore_training.training_steps(settings, plan.rule, plan.labels)
         versions = {"detections": detections_version or "", **self.extraction.versions}
         chosen = settings.model_dump(mode="json")
@@ -70,22 +93,20 @@ class Trainer:
     def fit(self, stages: Sequence[GraphStage]) -> dict[str, StoredModel]:
         return {done.group.name: StoredModel.of(*done) for done in self.runner.run_graphs("training", stages)}
 
-    def _sample(self, layers: Sequence[str], *, for_search: bool, among: np.ndarray | bool = True) -> Sample:
+    def _sample(self, layers: Sequence[str], **how: Any) -> Sample:
         image_bytes = sum(map(self._layer_bytes, layers))
-        return Sample.choose(
-            self.datasets, layers, image_bytes, self.plan.labels, self.plan.seed, for_search=for_search,
-            among=among,
-        )  # fmt: skip
+        return Sample.choose(self.datasets, layers, image_bytes, self.plan.labels, self.plan.seed, **how)
 
     def _layer_bytes(self, layer: str) -> int:
         """Of a 4:3 image."""
         form = self.extraction.formats[layer]
-        side = MAP_SIDE if form.is_map else FeatureSpec.of(self.extraction.vocabularies[layer].load()).cells
-        return (
-            (1 if layer == CLS_TOKEN_LAYER else side * side * 3 // 4)
-            * form.channels
-            * np.dtype(form.dtype).itemsize
-        )
+        cells = 1
+        if not form.shape and (form.is_map or BACKBONE_OF_LAYER[layer].layers[layer].per_cell):
+            side = (
+                MAP_SIDE if form.is_map else FeatureSpec.of(self.extraction.vocabularies[layer].load()).cells
+            )
+            cells = side * side * 3 // 4
+        return cells * form.channels * np.dtype(form.dtype).itemsize
 
     def _stage(
         self, store: Store, group: str, sample: Sample, steps: Sequence[Step], version: int,

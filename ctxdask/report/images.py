@@ -7,13 +7,13 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from ctxdask.core.boxes import CORNERS
+from ctxdask.core.boxes import CORNERS, boxes_of_image
 from ctxdask.core.errors import ImageError
 from ctxdask.formats.images import decode_image
 from ctxdask.fs import Location
 from ctxdask.pipeline.inference import Model
 from ctxdask.store.images import live_images
-from ctxdask.store.ragged import boxes_of_image, stored_boxes
+from ctxdask.store.ragged import stored_boxes
 from ctxdask.store.root import Store
 
 

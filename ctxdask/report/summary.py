@@ -53,7 +53,9 @@ def headline(table: ResultTable, metrics: Metrics) -> str | None:
 def summary_lines(metrics: Metrics, output: str) -> Iterator[str]:
     yield from filter(None, (headline(table, metrics) for table, _ in by_table(metrics)))
     work = metrics["search"].get("work", {}) if "search" in metrics else {}
-    if work.get("discarded"):
+    if "opened" in work:
+        yield f"The search opened {work['opened']:,} of {pluralize(metrics['images']['apply'], 'image')}."
+    elif work.get("discarded"):
         share = work["discarded"] / work["pairs"]
         yield f"The search discarded {share:.1%} of {work['pairs']:,} image and label pairs unswept."
     output = redact(output)

@@ -21,7 +21,7 @@ _CHUNK_BYTES = 1 << 19
 _CHUNKS_PER_SHARD = 64
 
 
-def _chunking(variable: Variable, shape: tuple[int, ...], blocked: bool) -> tuple[tuple[int, ...], int]:
+def chunking(variable: Variable, shape: tuple[int, ...], blocked: bool) -> tuple[tuple[int, ...], int]:
     """A chunk's shape and the chunks in a shard. Neither depends on how many rows a block has."""
     if not shape:
         return (), 1
@@ -40,7 +40,7 @@ def _chunking(variable: Variable, shape: tuple[int, ...], blocked: bool) -> tupl
 
 def _array(variable: Variable, shape: tuple[int, ...], blocks: int | None, objects: dict[str, Any]) -> Any:
     """A Zarr array that keeps its objects in `objects`, which must start empty."""
-    chunks, per_shard = _chunking(variable, shape, blocks is not None)
+    chunks, per_shard = chunking(variable, shape, blocks is not None)
     shards = (1, chunks[0] * per_shard, *chunks[1:]) if per_shard > 1 else None
     dims = variable.dims
     if blocks is not None:

@@ -1,4 +1,4 @@
-"""An index's catalog: one flat table of its images, in name order, and where each one's cells lie.
+"""An index's catalog: one flat table of its images, in name order, with each one's block and slot.
 
 It is written last and whole, so readers see one finished state while the index grows.
 """
@@ -19,22 +19,19 @@ class Catalog(NamedTuple):
     blocks: dict[int, tuple[str, int]]  # each one's identity, and its number of slots
 
     @classmethod
-    def gather(cls, store: Store, cells: str) -> "Catalog":
-        """From a store's finished groups, of which `cells` is the feature grid."""
+    def gather(cls, store: Store) -> "Catalog":
+        """From a store's finished groups."""
         groups, pieces, blocks = store.committed(), [], {}
         for number, decoded in store.group("decoded").manifests().items():
             assert number is not None
             rows = store.group("images").read(number) | store.group("decoded").read(number, manifest=decoded)
-            rows |= store.group(cells).read(number, ("rows", "columns", "offset"))
             slots = len(rows["name"])
             rows |= {"block": np.full(slots, number), "slot": np.arange(slots)}
-            rows["grid"] = np.column_stack([rows["rows"], rows["columns"]])
             pieces.append({variable.name: rows[variable.name][rows["live"]] for variable in schema.CATALOG})
             blocks[number] = decoded.notes["identity"], slots
         columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
         order = np.argsort(columns["name"], kind="stable")
         versions = {name: group["fingerprint"] for name, group in groups.items() if "fingerprint" in group}
-        versions.pop("catalog", None)
         return cls(
             {n: column[order] for n, column in columns.items()}, groups["images"]["folder"], versions, blocks
         )

@@ -157,17 +157,18 @@ class Group:
         manifest = manifest or self.required_manifest(block)
         wanted = list(manifest.variables) if names is None else names
         paths = [path for path in manifest.objects if path.partition("/")[0] in wanted]
-        return _decode(manifest, block, wanted, self._fetch(block, manifest, paths))
+        return _decode(manifest, block, wanted, self.fetch(block, manifest, paths))
 
     def read_chunk(self, manifest: BlockManifest, chunk: int, names: Sequence[str]) -> dict[str, np.ndarray]:
         """One chunk of rows of a flat table."""
         paths = [f"{name}/c.{chunk}" + ".0" * (len(manifest.shape(name)) - 1) for name in names]
-        contents = self._fetch(None, manifest, [path for path in paths if path in manifest.objects])
+        contents = self.fetch(None, manifest, [path for path in paths if path in manifest.objects])
         return _decode(
             manifest, None, names, contents, slice(chunk * TABLE_CHUNK_ROWS, (chunk + 1) * TABLE_CHUNK_ROWS)
         )
 
-    def _fetch(self, block: Block, manifest: BlockManifest, paths: Sequence[str]) -> dict[str, bytes]:
+    def fetch(self, block: Block, manifest: BlockManifest, paths: Sequence[str]) -> dict[str, bytes]:
+        """Whole objects, checked against the manifest."""
         contents = {}
         for path, content in zip(paths, self.folder.read(list(map(self._object, paths))), strict=True):
             if content is None:
@@ -192,7 +193,7 @@ class Group:
                 for path, (size, _) in manifest.objects.items():
                     entry = objects.get(self._object(path))
                     if verify or entry is None or entry.size != size or entry.modified > marked:
-                        self._fetch(block, manifest, [path])
+                        self.fetch(block, manifest, [path])
                 sound[block] = manifest
             except CorruptionError as error:
                 damage.append(error)

@@ -1,5 +1,6 @@
 """Reading a store's image table."""
 
+import hashlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,11 @@ class StoredImage(NamedTuple):
     path: str  # below the image folder
     block: Block
     slot: int
+
+
+def digest_of(content: bytes) -> int:
+    """The hash of a file's bytes that `decoded` keeps."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
 
 
 def live_images(store: Store) -> Iterator[StoredImage]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.scene import MAP_SIDE
 from ctxdask.store import schema
-from ctxdask.store.group import Columns
+from ctxdask.store.group import BlockManifest, Columns, Group
+from ctxdask.store.rows import read_rows
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,6 @@ def stored_boxes(
     return Boxes.of(columns["box"], label, columns["score"], slot, columns["flag"])[label >= 0]
 
 
-def boxes_of_image(boxes: Boxes, image: int) -> Boxes:
-    """One image's rows of a table that is sorted by image, renumbered as image 0."""
-    rows = boxes[slice(*np.searchsorted(boxes.image, np.array([image, image + 1], np.int32)))]
-    return Boxes.of(rows.box.copy(), rows.label.copy(), rows.score.copy(), 0, rows.flag.copy())
-
-
 def layer_columns(layer: LayerFormat, images: Sequence[np.ndarray | None]) -> Columns:
     """The columns of one layer, given for each slot; None for an image that is failed or not live."""
     if layer.shape:
@@ -69,12 +65,22 @@ def layer_columns(layer: LayerFormat, images: Sequence[np.ndarray | None]) -> Co
     return schema.fill(variables, rows=rows, columns=columns, offset=_offsets(rows * columns), value=cells)
 
 
-def stored_layer(columns: Mapping[str, np.ndarray], slot: int) -> np.ndarray:
-    """One image's (h, w, channels) layer, as a copy that does not keep its block in memory."""
-    if "rows" not in columns:
-        return columns["value"][slot].copy()
-    height, width = int(columns["rows"][slot]), int(columns["columns"][slot])
-    if "offset" not in columns:
-        return columns["value"][slot, :height, :width].copy()
-    start = columns["offset"][slot]
-    return columns["value"][start : start + height * width].reshape(height, width, -1).copy()
+def read_layer(
+    group: Group, block: int, slots: Sequence[int], manifest: BlockManifest | None = None
+) -> list[np.ndarray]:
+    """The (h, w, channels) layer of the images in these slots."""
+    manifest = manifest or group.required_manifest(block)
+    read, own = partial(read_rows, group, block, manifest), [(slot, slot + 1) for slot in slots]
+    if "rows" not in manifest.variables:
+        return [value[0] for value in read("value", own)]
+
+    def column(name: str) -> list[int]:
+        return read(name, [(0, manifest.shape(name)[0])])[0][list(slots)].tolist()
+
+    shapes = list(zip(column("rows"), column("columns"), strict=True))
+    if "offset" not in manifest.variables:
+        return [
+            np.ascontiguousarray(v[0, :h, :w]) for v, (h, w) in zip(read("value", own), shapes, strict=True)
+        ]
+    spans = [(start, start + h * w) for start, (h, w) in zip(column("offset"), shapes, strict=True)]
+    return [v.reshape(*shape, v.shape[1]) for v, shape in zip(read("value", spans), shapes, strict=True)]

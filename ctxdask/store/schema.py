@@ -34,8 +34,6 @@ CATALOG = (
     *(replace(variable, dims=("image",)) for variable in (*IMAGES[:-1], *DECODED)),
     Variable("block", ("image",), "int32", "the image's block"),
     Variable("slot", ("image",), "int32", "its slot there"),
-    Variable("grid", ("image", "axis"), "int32", "its rows and columns of cells; 0 if it failed"),
-    Variable("offset", ("image",), "int64", "its first cell within its block"),
 )
 
 _BOX = Variable("box", ("row", "corner"), "float64", "x0, y0, x1, y1 in pixels, the far edge excluded")

@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 
 import ctxdask
+from ctxdask.api.run import make_index
 from ctxdask.simulate import simulate
 from tests.workspace import COMMAND
 
@@ -138,10 +139,21 @@ def test_the_reference_pages_are_current():
         assert path.read_text(encoding="utf-8") == text, "run python docs/generate.py"
 
 
-@pytest.mark.parametrize("name", sorted(set(ctxdask.__all__) - {"best_box", "surface_layout"}))
-def test_the_top_levels_examples(demo, monkeypatch, name):
+INDEX_NAMES = {"Index", "open_index"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.download] * (name in INDEX_NAMES))
+        for name in sorted(set(ctxdask.__all__) - {"best_box", "surface_layout"})
+    ],
+)
+def test_the_top_levels_examples(demo, monkeypatch, request, name):
     """They run in the demo's folder."""
     monkeypatch.chdir(demo[0])
+    if name in INDEX_NAMES:
+        make_index("apply/images", "collection", cells=6, client=request.getfixturevalue("client"))
     names, runner = {"ctxdask": ctxdask, "np": np, "Image": Image}, doctest.DocTestRunner()
     for test in doctest.DocTestFinder().find(getattr(ctxdask, name), name, globs=names):
         runner.run(test)

@@ -24,6 +24,7 @@ def test_both_jobs_read_one_deep_grid(finished):
         "train/decoded",
         "train/patches",
         "train/gist",
+        "train/summary",
     }
     metrics = finished.metrics()["rescore"]
     assert metrics["gain"] > 0.05

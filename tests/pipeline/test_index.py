@@ -69,7 +69,8 @@ def test_an_index_grows_and_keeps_its_grid(shared, capsys):
     after = files(shared.folder / "index/index.zarr/patches/value")
     assert len([path for path in after if after[path] != before.get(path) and path.name != "zarr.json"]) == 1
     catalog = ctxdask.open(shared.folder / "index")["index/catalog"]
-    assert catalog["grid"].values[catalog["name"].values == "new"].tolist() == [[8, 10]]
+    assert catalog["width"].values[catalog["name"].values == "new"].tolist() == [160]
+    assert ctxdask.open(shared.folder / "index")["index/patches"]["columns"].max() == 10
     metrics = shared.run(rescore=None, apply__truth=[], search__top="all")
     assert (metrics["failed"]["apply"], "new" in set(shared.table("found").image)) == (1, True)
 

@@ -11,8 +11,9 @@ from ctxdask.fs import Location
 from ctxdask.store.group import CorruptionError
 from ctxdask.store.lease import Lease
 from ctxdask.store.models import read_model, write_model
-from ctxdask.store.ragged import LayerFormat, layer_columns, stored_layer
+from ctxdask.store.ragged import LayerFormat, layer_columns, read_layer
 from ctxdask.store.root import Store
+from ctxdask.store.rows import read_rows
 from ctxdask.store.schema import Variable
 
 VALUE = Variable("value", ("row", "pair"), "float64", "a value")
@@ -89,9 +90,25 @@ def test_layers_keep_their_shapes(store, is_map):
     random = np.random.default_rng(0)
     grids = [random.integers(256, size=(*shape, 3), dtype=np.uint8) for shape in [(80, 60), (1, 80), (7, 5)]]
     store.group("g").write(0, "key", layer_columns(LayerFormat(is_map, "uint8", 3, ""), [None, *grids]))
-    columns = store.group("g").read(0)
-    for slot, grid in enumerate(grids, 1):
-        np.testing.assert_array_equal(stored_layer(columns, slot), grid)
+    for stored, grid in zip(read_layer(store.group("g"), 0, [1, 2, 3]), grids, strict=True):
+        np.testing.assert_array_equal(stored, grid)
+
+
+def test_a_few_rows_equal_zarrs_and_are_checked(store):
+    random, cells = np.random.default_rng(0), Variable("value", ("cell", "channel"), "int8", "")
+    group, count = store.group("g"), 140_000
+    manifest = group.write(2, "key", [(cells, random.integers(-9, 9, (count, 256), np.int8))])
+    whole = group.read(2)["value"]
+    starts = [0, 2047, 131_000, count - 5, *random.integers(count - 5000, size=6).tolist()]
+    few = [(start, min(start + int(random.integers(5000)), count)) for start in starts]
+    for spans in (few, [(0, count), (7, 7)]):
+        for rows, span in zip(read_rows(group, 2, manifest, "value", spans), spans, strict=True):
+            np.testing.assert_array_equal(rows, whole[slice(*span)])
+    with open(f"{group.folder.url}/value/c.2.0.0", "r+b") as file:
+        file.seek(5000)
+        file.write(b"rot")
+    with pytest.raises(CorruptionError, match="checksum"):
+        read_rows(group, 2, manifest, "value", [(0, 60_000)])
 
 
 def test_silent_rot_is_found_by_reading_and_by_verifying(store):
@@ -129,7 +146,7 @@ def test_a_generation_is_read_until_the_next_is_listed(store):
     def shown():
         group, mark = store.finished("g")
         plain = xarray.open_datatree(store.folder.url, engine="zarr")["g"]
-        assert group.read(mark=mark)["value"].tolist() == plain["value"].values.tolist()
+        assert group.read(manifest=mark)["value"].tolist() == plain["value"].values.tolist()
         assert not store.damage(verify=True)
         return plain["value"].shape[0], plain["scalar"].item()
 

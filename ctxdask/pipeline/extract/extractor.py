@@ -10,6 +10,7 @@ import numpy as np
 from ctxdask.core.errors import ImageError
 from ctxdask.core.fitted import Fitted
 from ctxdask.core.random import keyed_rng
+from ctxdask.core.scene import SIGNATURE
 from ctxdask.detectors.loader import Detections, Detector, as_detections
 from ctxdask.execution.process_number import process_number
 from ctxdask.features import (
@@ -23,8 +24,6 @@ from ctxdask.features import (
 from ctxdask.formats.images import decode_image
 from ctxdask.maps.duplicates import image_signature, signature_of_colour
 from ctxdask.maps.layers import compute_maps
-
-SIGNATURE = "signature"
 
 
 class ImageFeatures(NamedTuple):

@@ -1,6 +1,5 @@
 """Reading image files on a worker, and handing them to its sandbox."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ from ctxdask.core.errors import ImageError
 from ctxdask.execution.sandbox import Sandbox, Work
 from ctxdask.formats.images import MAX_FILE_BYTES, ImageList
 from ctxdask.fs import Location, UnreadableError
+from ctxdask.store.images import digest_of
 
 _FILES_AT_ONCE = 16
 
@@ -67,7 +67,3 @@ def digests_of(folder: Location, files: Sequence[ImageFile]) -> list[int]:
         for start in range(0, len(files), _FILES_AT_ONCE)
         for content in read_files(folder, files[start : start + _FILES_AT_ONCE])
     ]
-
-
-def digest_of(content: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)

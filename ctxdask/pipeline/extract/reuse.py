@@ -9,7 +9,6 @@ from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.extractor import ImageFeatures
 from ctxdask.pipeline.extract.spec import ExtractionSpec
-from ctxdask.store.ragged import stored_layer
 
 
 @dataclass(frozen=True)
@@ -20,11 +19,13 @@ class CachedRows:
     slots: Mapping[int, int]  # there, by the slot here
 
     def copy(self, groups: Sequence[str]) -> Iterator[tuple[int, tuple[int, ImageFeatures]]]:
-        stored = {group: self.block.read(group) for group in groups}
-        decoded, boxes = stored.pop("decoded"), stored.pop("detections", None)
-        for slot, there in self.slots.items():
+        decoded = self.block.read("decoded")
+        boxes = self.block.read("detections") if "detections" in groups else None
+        names = [group for group in groups if group not in ("decoded", "detections")]
+        grids = {name: self.block.layer(name, list(self.slots.values())) for name in names}
+        for number, (slot, there) in enumerate(self.slots.items()):
             detections = None if boxes is None else stored_detections(boxes, there)
-            layers = {layer: stored_layer(columns, there) for layer, columns in stored.items()}
+            layers = {name: each[number] for name, each in grids.items()}
             seen = ImageFeatures(decoded["width"][there], decoded["height"][there], layers, detections)
             yield slot, (decoded["digest"][there], seen)
 

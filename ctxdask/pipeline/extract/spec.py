@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ctxdask.core.scene import SIGNATURE
 from ctxdask.detectors.loader import Detector
 from ctxdask.features import FeatureEncoder, registry
+from ctxdask.fewshot.cells import CELL_LAYER
+from ctxdask.fewshot.summary import SUMMARY_BYTES, SUMMARY_LAYER
 from ctxdask.maps import layers as maps
 from ctxdask.maps.duplicates import SIGNATURE_SHAPE
 from ctxdask.pipeline.block import ImageBlock
-from ctxdask.pipeline.extract.extractor import SIGNATURE, Extractor
+from ctxdask.pipeline.extract.extractor import Extractor
 from ctxdask.pipeline.models import StoredModel
 from ctxdask.store.group import fingerprint
 from ctxdask.store.ragged import LayerFormat
@@ -60,6 +63,10 @@ class ExtractionSpec:
                 dtype, _, meaning, _ = encoder.backbone.layers[layer]
                 formats[layer] = LayerFormat(False, np.dtype(dtype).name, channels, meaning)
                 sources[layer], makers[layer] = (registry.VERSION, _features_identity(vocabulary)), vocabulary
+        if SUMMARY_LAYER in layers:
+            meaning = "The mean cells of the image's regions and its class token, packed"
+            formats[SUMMARY_LAYER] = LayerFormat(False, "uint8", SUMMARY_BYTES, meaning, (1, 1))
+            sources[SUMMARY_LAYER] = sources[CELL_LAYER]
         if detector:
             sources["detections"] = (
                 detector.name,

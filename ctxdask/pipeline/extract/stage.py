@@ -1,7 +1,7 @@
 """The one pass over pixels: each image is decoded once, for every group that needs it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,22 +11,25 @@ import numpy as np
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import ImageError, InputError
 from ctxdask.core.messages import format_names
+from ctxdask.core.scene import SIGNATURE
 from ctxdask.detectors.loader import Detections
 from ctxdask.execution.runner import BlockStage, Runner
 from ctxdask.execution.sandbox import Sandbox
+from ctxdask.fewshot.cells import CELL_LAYER, TOKEN_LAYER
+from ctxdask.fewshot.summary import SUMMARY_LAYER, summarise
 from ctxdask.formats.box_scale import check_box_scale
 from ctxdask.fs import Location
 from ctxdask.maps.duplicates import signature_of_colour
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
-from ctxdask.pipeline.extract.extractor import SIGNATURE, ImageFeatures
+from ctxdask.pipeline.extract.extractor import ImageFeatures
 from ctxdask.pipeline.extract.read import ImageFile, process_files
 from ctxdask.pipeline.extract.reuse import CachedRows, DecodedCache
 from ctxdask.pipeline.extract.spec import ExtractionSpec
 from ctxdask.pipeline.indexed import read_from_index, whole_index
 from ctxdask.store import schema
 from ctxdask.store.group import BlockManifest
-from ctxdask.store.ragged import LayerFormat, box_columns, layer_columns, stored_layer
+from ctxdask.store.ragged import box_columns, layer_columns
 
 _FEWEST_FAILURES_TO_STOP = 10
 _BLOCKS_BEFORE_STOPPING = 4
@@ -98,11 +101,16 @@ def _decode_block(
     return manifests
 
 
-def _sign_block(block: ImageBlock, key: str, form: LayerFormat) -> dict[str, BlockManifest]:
-    """Format 1 stored no signatures, but its colour maps give them without an image."""
-    maps = map(partial(stored_layer, block.read("colour")), range(len(block.names)))
-    columns = layer_columns(form, [signature_of_colour(each) if each.size else None for each in maps])
-    return {SIGNATURE: block.store.group(SIGNATURE).write(block.number, key, columns)}
+def _derive_block(
+    layer: str, extraction: ExtractionSpec, derive: Callable[..., np.ndarray], sources: Sequence[str],
+    block: ImageBlock,
+) -> dict[str, BlockManifest]:  # fmt: skip
+    """Compute a layer from stored ones, without an image."""
+    inputs = zip(*(block.layer(source, range(len(block.names))) for source in sources), strict=True)
+    columns = layer_columns(
+        extraction.formats[layer], [derive(*each) if each[0].size else None for each in inputs]
+    )
+    return {layer: block.store.group(layer).write(block.number, extraction.key(layer, block), columns)}
 
 
 def decode_images(
@@ -115,6 +123,7 @@ def decode_images(
     """Store what `extraction` makes of each image, and note on each block which images failed."""
     indexed = read_from_index(dataset, extraction)
     versions = {group: version for group, version in extraction.versions.items() if group not in indexed}
+    summary = versions.pop(SUMMARY_LAYER, None)
     if dataset.part.index and (
         lacking := [group for group in versions if group not in ("decoded", "detections")]
     ):
@@ -133,10 +142,8 @@ def decode_images(
 
     def task(number: int, stale: Sequence[str]) -> Any:
         block = dataset.blocks[number]
-        if stale == [SIGNATURE] and "colour" in extraction.formats:
-            return partial(
-                _sign_block, block, extraction.key(SIGNATURE, block), extraction.formats[SIGNATURE]
-            )
+        if stale == [SIGNATURE] and "colour" in extraction.formats:  # as in format 1
+            return partial(_derive_block, SIGNATURE, extraction, signature_of_colour, ["colour"], block)
         groups = list(versions) if "decoded" in stale else ["decoded", *stale]
         files = dict(zip(block.live, dataset.files(block.positions[block.live].tolist()), strict=True))
         keys = {group: extraction.key(group, block) for group in groups}
@@ -166,6 +173,18 @@ def decode_images(
             on_block_done,
         )
     )
+    if summary:
+        summarised = partial(_derive_block, SUMMARY_LAYER, extraction, summarise, [CELL_LAYER, TOKEN_LAYER])
+        dataset.manifests |= runner.run_blocks(
+            BlockStage(
+                f"{dataset.name} summaries",
+                dataset.store,
+                {SUMMARY_LAYER: {"fingerprint": summary}},
+                dataset.counts,
+                lambda group, number: extraction.key(group, dataset.blocks[number]),
+                lambda number, _: partial(summarised, dataset.blocks[number]),
+            )
+        )
 
 
 def _stop_if_most_failed(name: str, blocks: Sequence[ImageBlock], failed: int, seen: int) -> None:

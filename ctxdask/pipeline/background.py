@@ -1,0 +1,60 @@
+"""The statistics of a collection that the deep search compares a label with."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from ctxdask.core.fitted import Step
+from ctxdask.core.scene import Scene
+from ctxdask.execution.runner import GraphStage
+from ctxdask.fewshot.background import SAMPLE_SCENES, SAMPLE_SUMMARIES, fit_background
+from ctxdask.fewshot.cells import CELL_LAYER
+from ctxdask.fewshot.network import NETWORK
+from ctxdask.fewshot.summary import SUMMARY_BYTES, SUMMARY_LAYER
+from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.choice import in_hash_order
+from ctxdask.pipeline.dataset import BlockedDataset
+from ctxdask.pipeline.models import StoredModel, model_attributes
+from ctxdask.pipeline.sample import slots_by_block, usable_images
+from ctxdask.pipeline.stored_index import BACKGROUND
+from ctxdask.store.group import BlockManifest, Group, fingerprint
+from ctxdask.store.models import write_model
+
+_BLOCKS_PER_TASK = 16
+
+_Loaded = tuple[list[Scene], list[np.ndarray]]
+
+
+def _load(requests: Sequence[tuple[ImageBlock, list[int], list[int]]]) -> _Loaded:
+    scenes = [scene for block, slots, _ in requests if slots for scene in block.scenes([CELL_LAYER], slots)]
+    return scenes, [summary for block, _, slots in requests for summary in block.layer(SUMMARY_LAYER, slots)]
+
+
+def _fit(target: Group, key: str, encoder: StoredModel, *loaded: _Loaded) -> BlockManifest:
+    scenes, summaries = (list(itertools.chain(*each)) for each in zip(*loaded, strict=True))
+    return write_model(
+        target, key, fit_background(encoder.load(), scenes, np.reshape(summaries, (-1, SUMMARY_BYTES))), {}
+    )
+
+
+def background_stage(dataset: BlockedDataset, encoder: StoredModel) -> GraphStage:
+    """Fit it on a sample of the dataset's images, and keep it in the dataset's store."""
+    sample = in_hash_order(dataset.part.split.images.names, usable_images(dataset), 0)[:SAMPLE_SUMMARIES]
+    key = fingerprint(NETWORK, encoder.identity, dataset.digests(sample))
+
+    def graph(target: Group) -> list[Step]:
+        whole = slots_by_block(dataset, sample[:SAMPLE_SCENES])
+        requests = [
+            (dataset.blocks[n], whole.get(n, []), slots)
+            for n, slots in slots_by_block(dataset, sample).items()
+        ]
+        starts = range(0, len(requests), _BLOCKS_PER_TASK)
+        loads = [Step(f"load-{n}", partial(_load, requests[n : n + _BLOCKS_PER_TASK])) for n in starts]
+        return [
+            *loads,
+            Step(BACKGROUND, partial(_fit, target, key, encoder), tuple(step.key for step in loads)),
+        ]
+
+    return GraphStage(dataset.store, BACKGROUND, key, graph, model_attributes)
