@@ -25,6 +25,15 @@ PUBLIC = {
         "localize.ess.WeightMap",
         "localize.mkl.MultipleKernelSVM",
     ],
+    "Evaluation": [
+        "metrics.settings.EvaluateSettings",
+        "metrics.evaluation.evaluate",
+        "metrics.evaluation.curves",
+        "metrics.matching.match",
+        "metrics.intervals.gain_interval",
+        "metrics.calibration.calibration",
+    ],
+    "Detectors": ["detectors.hog.detect_people"],
 }
 PROPERTIES = {"Model": ("labels", "thresholds"), "View": ("size",)}
 _HEADING = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)

@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ctxdask.core.boxes import Boxes, pairwise_iou
+from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 
 LABEL = "person"
@@ -20,10 +20,33 @@ _ENLARGED_SIDE = 1536
 
 
 def detect_people(rgb: np.ndarray, enlarge: float | None = None) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """The best 100 boxes with a margin above -1, best first, after suppression at an IoU of 0.3.
+    """Find people with OpenCV's HOG detector (Dalal and Triggs).
 
-    The smallest person found is ``96 / enlarge`` px high. By default an image is enlarged until its longer
-    side is 1,536 px, by at most 2.4, which reaches people of 40 px in a 640x480 image.
+    It keeps the best 100 boxes with a margin above -1, after non-maximum suppression at an IoU of 0.3.
+
+    Parameters
+    ----------
+    rgb : ndarray of uint8, shape (height, width, 3)
+        The image.
+    enlarge : float, optional
+        The factor by which the image is enlarged first. The smallest person found is ``96 / enlarge`` px
+        high. By default the longer side becomes 1,536 px, with a factor from 1 to 2.4, which reaches people
+        of 40 px in a 640x480 image.
+
+    Returns
+    -------
+    boxes : ndarray of shape (n, 4)
+        ``x0, y0, x1, y1`` in pixels, best first.
+    scores : ndarray of shape (n,)
+        The SVM's margins.
+    labels : list of str
+        "person" for each box.
+
+    Examples
+    --------
+    >>> boxes, scores, labels = detect_people(np.zeros((120, 160, 3), np.uint8))
+    >>> boxes.shape
+    (0, 4)
     """
     detector = _detector()
     if enlarge is None:
@@ -45,12 +68,9 @@ def detect_people(rgb: np.ndarray, enlarge: float | None = None) -> tuple[np.nda
 
 
 def _suppressed(ranked: Boxes) -> Boxes:
-    kept: list[int] = []
-    left = np.arange(len(ranked))
-    while len(left) and len(kept) < MAX_DETECTIONS:
-        kept.append(left[0])
-        left = left[pairwise_iou(ranked.box[left[:1]], ranked.box[left])[0] <= 0.3]
-    return ranked[np.array(kept, int)]
+    rectangles = np.hstack([ranked.box[:, :2], ranked.box[:, 2:] - ranked.box[:, :2]]).tolist()
+    ranks = range(len(ranked), 0, -1)  # OpenCV drops negative scores
+    return ranked[np.array(cv2.dnn.NMSBoxes(rectangles, list(ranks), 0, 0.3), int)[:MAX_DETECTIONS]]
 
 
 @cache

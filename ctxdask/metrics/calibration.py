@@ -22,9 +22,29 @@ class Calibration:
 
 
 def calibration(scores: np.ndarray, outcomes: np.ndarray, floor: float = 0.1, bins: int = 10) -> Calibration:
-    """The mean over boxes of |mean score - share correct| in the box's bin, of `bins` equal ones from 0 to 1.
+    """The expected calibration error: the mean over boxes of |mean score - share correct| in the box's bin.
 
-    `outcomes` are those of `match`. Ignored boxes, and those that score `floor` or less, are left out.
+    Parameters
+    ----------
+    scores : ndarray of shape (n,)
+        Probabilities.
+    outcomes : ndarray of shape (n,)
+        The result of `match`. Ignored boxes are left out.
+    floor : float
+        Boxes that score this or less are left out.
+    bins : int
+        The number of equal bins from 0 to 1.
+
+    Returns
+    -------
+    Calibration
+        The ``error``, which is NaN if no box is left, and for each bin that holds boxes its mean ``score``,
+        its share ``correct`` and its ``count``.
+
+    Examples
+    --------
+    >>> calibration(np.full(4, 0.75), np.array([1, 1, 0, 0])).error
+    0.25
     """
     kept = (scores > floor) & (outcomes >= 0)
     scores, outcomes = scores[kept], outcomes[kept]

@@ -54,13 +54,37 @@ def evaluate(
     truth: Boxes, detections: Boxes, n_images: int, n_labels: int, settings: EvaluateSettings,
     *, image_ids: np.ndarray | None = None, capped: bool = True,
 ) -> Evaluation:  # fmt: skip
-    """Score detections on `n_images` images, all of which the truth speaks for.
+    """Score detections against the truth, for each label.
 
-    Equal scores rank by image and then in input order. pycocotools orders images by their ids:
-    give `image_ids`, a number per image, to break ties as it does.
+    Equal scores rank by image and then in input order.
 
-    `coco` scores the best 100 boxes of an image and label, or all without `capped`. Where that cap drops
-    any box, the extra `uncapped` is the value without it.
+    Parameters
+    ----------
+    truth, detections : Boxes
+        In pixels, with the same numbers for images and labels.
+    n_images : int
+        The number of images that the truth covers, including those with no box.
+    n_labels : int
+        The number of labels. A box's label is a number below this.
+    settings : EvaluateSettings
+        The protocol.
+    image_ids : ndarray of shape (n_images,), optional
+        pycocotools orders images by their ids. Give those to break ties as it does.
+    capped : bool
+        Whether `coco` scores only the best 100 boxes of each image and label.
+
+    Returns
+    -------
+    Evaluation
+        ``labels`` holds each label's value from 0 to 1, or NaN if it has no truth, and ``mean`` their mean.
+        ``extras`` holds related values by name, such as ``ap50``, and ``uncapped`` if the cap dropped a box.
+
+    Examples
+    --------
+    >>> truth = Boxes.of([[0, 0, 10, 10]])
+    >>> found = Boxes.of([[50, 50, 60, 60], [0, 0, 10, 10]], score=[0.9, 0.8])
+    >>> evaluate(truth, found, 1, 1, EvaluateSettings(protocol="voc12")).mean
+    0.5
     """
     inputs = truth, detections, n_images, n_labels, settings, image_ids
     values = Ranking.of(*inputs, capped).scores()
@@ -75,9 +99,35 @@ def curves(
     truth: Boxes, detections: Boxes, n_images: int, n_labels: int, settings: EvaluateSettings,
     points: int = 100,
 ) -> list[Curve]:  # fmt: skip
-    """Each label's curve, of at most `points` points; empty without truth. `coco` curves are at IoU 0.5.
+    """Each label's precision-recall curve or, under `fppi`, its recall against false positives per image.
 
-    Precision is interpolated, as in AP: the best at that recall or more.
+    Precision is interpolated, as in AP: the best at that recall or more. `coco` curves are at IoU 0.5.
+
+    Parameters
+    ----------
+    truth, detections : Boxes
+        In pixels, with the same numbers for images and labels.
+    n_images : int
+        The number of images that the truth covers, including those with no box.
+    n_labels : int
+        The number of labels. A box's label is a number below this.
+    settings : EvaluateSettings
+        The protocol.
+    points : int
+        The most points on a curve.
+
+    Returns
+    -------
+    list of Curve
+        For each label, the arrays ``x``, ``y`` and ``score``, the threshold that gives each point. They are
+        empty for a label without truth.
+
+    Examples
+    --------
+    >>> truth = Boxes.of([[0, 0, 10, 10]])
+    >>> found = Boxes.of([[50, 50, 60, 60], [0, 0, 10, 10]], score=[0.9, 0.8])
+    >>> curves(truth, found, 1, 1, EvaluateSettings())
+    [Curve(x=array([1.]), y=array([0.5]), score=array([0.8]))]
     """
     ranking = Ranking.of(truth, detections, n_images, n_labels, settings)
     outcomes = ranking.outcomes()

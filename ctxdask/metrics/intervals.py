@@ -1,4 +1,4 @@
-"""How sure a gain is: a paired bootstrap over images, or over groups of them."""
+"""Confidence intervals for a gain: a paired bootstrap over images, or over groups of them."""
 
 from dataclasses import dataclass
 
@@ -27,12 +27,45 @@ def gain_interval(
     truth: Boxes, before: Boxes | None, after: Boxes, n_images: int, n_labels: int,
     settings: EvaluateSettings, seed: int = 0, draws: int | None = None, groups: np.ndarray | None = None,
 ) -> Interval:  # fmt: skip
-    """The percentile interval of `after`'s value minus `before`'s; with no `before`, of `after`'s value.
+    """The 95% bootstrap percentile interval of the difference between two sets of detections.
 
-    Each draw takes `n_images` images with replacement, and scores both sides on them. Boxes are matched once,
-    and a draw only reweights them. By default there are 1,000 draws, falling to 100 on large sets.
+    Each draw takes `n_images` images with replacement, and scores both sets on them. Boxes are matched once,
+    and a draw only reweights them.
 
-    With `groups`, a number for each image by its own number, a draw takes whole groups, by `units_of`.
+    Parameters
+    ----------
+    truth : Boxes
+        In pixels.
+    before : Boxes or None
+        The baseline's detections. With None, the interval is that of `after`'s own value.
+    after : Boxes
+        The detections to compare with it.
+    n_images : int
+        The number of images that the truth covers, including those with no box.
+    n_labels : int
+        The number of labels. A box's label is a number below this.
+    settings : EvaluateSettings
+        The protocol.
+    seed : int
+        The seed of the draws.
+    draws : int, optional
+        By default 1,000, falling to 100 on large sets.
+    groups : ndarray of int, optional
+        A group number for each image number. A draw then takes whole
+        [groups](evaluation.md#groups-of-images).
+
+    Returns
+    -------
+    Interval
+        ``mean`` holds the two ends for the mean over labels, and ``labels``, of shape (n_labels, 2), those
+        for each label. The ends are differences of values from 0 to 1, and NaN without truth.
+
+    Examples
+    --------
+    >>> truth, boxes = Boxes.of([[0, 0, 10, 10]]), [[50, 50, 60, 60], [0, 0, 10, 10]]
+    >>> before, after = Boxes.of(boxes, score=[0.9, 0.8]), Boxes.of(boxes, score=[0.1, 0.8])
+    >>> gain_interval(truth, before, after, 1, 1, EvaluateSettings(protocol="voc12")).mean
+    (0.5, 0.5)
     """
     sides = [(1, after)] if before is None else [(1, after), (-1, before)]
     rankings = [(sign, Ranking.of(truth, boxes, n_images, n_labels, settings)) for sign, boxes in sides]

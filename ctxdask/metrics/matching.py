@@ -17,16 +17,35 @@ _COUNTED, _CROWD = int(Flag.COUNTED), int(Flag.CROWD)
 
 
 def match(truth: Boxes, detections: Boxes, settings: EvaluateSettings) -> np.ndarray:
-    """Each detection's outcome, in input order: 1 correct, 0 false, -1 ignored.
+    """Decide which detections are correct.
 
-    Detections choose in order of score, and of input among equal scores. An object is found once.
+    Detections are matched in order of score, and of input among equal scores. Each object is matched once.
 
     - `coco`: the free counted object of highest IoU, else an ignored one, at `settings.iou` or more.
-    - VOC protocols: the object of highest IoU; if that one is already found, the detection is false.
+    - VOC protocols: the object of highest IoU; if that one is already matched, the detection is false.
     - `fppi`: the nearest free counted object, else an ignored one, among those whose centre is less than 0.5
       away, in units of the true width and height, and where the intersection exceeds 30% of each box.
 
     A crowd absorbs any number of detections, and its overlap is the share of the detection inside it.
+
+    Parameters
+    ----------
+    truth, detections : Boxes
+        In pixels, with the same numbers for images and labels.
+    settings : EvaluateSettings
+        The protocol and its IoU.
+
+    Returns
+    -------
+    ndarray of int8, shape (n_detections,)
+        In input order: 1 if correct, 0 if false and -1 if ignored.
+
+    Examples
+    --------
+    >>> truth = Boxes.of([[0, 0, 10, 10]])
+    >>> found = Boxes.of([[50, 50, 60, 60], [0, 0, 10, 10]], score=[0.9, 0.8])
+    >>> match(truth, found, EvaluateSettings()).tolist()
+    [0, 1]
     """
     return match_at(objects(truth, settings), detections, settings.protocol, np.array([settings.iou]))[0]
 

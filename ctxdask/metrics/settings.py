@@ -8,7 +8,15 @@ from ctxdask.core.settings import Settings
 
 
 class EvaluateSettings(Settings):
-    """What counts as a correct detection, and how a ranking is scored."""
+    """What counts as a correct detection, and how a ranking is scored.
+
+    It takes the keys of `[evaluate]` in the [job file](job-file.md) as keyword arguments.
+
+    Examples
+    --------
+    >>> EvaluateSettings(protocol="voc07").iou
+    0.5
+    """
 
     protocol: Literal["coco", "voc07", "voc12", "fppi", "localization"] = "coco"
     """`coco`: pycocotools' AP. `voc07`, `voc12`: the devkit's 11-point and all-point AP. `fppi`: the share of
