@@ -11,7 +11,7 @@ from ctxdask.maps.saliency import saliency_of
 from ctxdask.maps.texture import texture_of
 from ctxdask.maps.thumbnail import Thumbnail
 
-VERSION = 2
+VERSION = 1
 
 
 class MapSpec(NamedTuple):

@@ -6,7 +6,16 @@ import cv2
 import numpy as np
 
 from ctxdask.core.errors import InputError
-from ctxdask.core.scene import MAP_SIDE, grid_shape
+from ctxdask.core.scene import MAP_SIDE
+
+
+def map_shape(height: int, width: int) -> tuple[int, int]:
+    """The rows and columns of an image's maps: the longer side has 80 cells.
+
+    `grid_shape` rounds a few sizes, such as 928x725, the other way, and stored maps have this shape.
+    """
+    scale = MAP_SIDE / max(height, width)
+    return max(1, round(height * scale)), max(1, round(width * scale))
 
 
 def resized(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -27,7 +36,7 @@ class Thumbnail:
         rgb = np.asarray(rgb)
         if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
             raise InputError(f"an image must be uint8 (height, width, 3), not {rgb.dtype} {rgb.shape}")
-        self.shape = rows, columns = grid_shape(rgb.shape[0], rgb.shape[1], MAP_SIDE)
+        self.shape = rows, columns = map_shape(*rgb.shape[:2])
         # Halving repeatedly averages every pixel, at a fraction of the cost of area resampling.
         while max(rgb.shape[:2]) > 8 * MAP_SIDE:
             rgb = resized(rgb, (max(1, rgb.shape[0] // 2), max(1, rgb.shape[1] // 2)))
