@@ -4,17 +4,22 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
+import psutil
 from harness import Bench, on_cluster, parse_arguments, points, print_table
 from threadpoolctl import threadpool_limits
 
 import ctxdask
 from ctxdask.api.planning import make_plan
+from ctxdask.api.run import make_index
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.scene import grid_shape
 from ctxdask.features import (
+    BACKBONES,
     CLS_TOKEN_LAYER,
     DEFAULT_NETWORK,
     PATCHES_LAYER,
@@ -26,10 +31,10 @@ from ctxdask.features.grid import resized
 from ctxdask.features.projection import project
 from ctxdask.formats.images import decode_image
 from ctxdask.fs import Location
-from ctxdask.localize.model import Searcher
 from ctxdask.metrics.evaluation import evaluate
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.pipeline.models import finished_models, open_model_store
+from ctxdask.pipeline.searchers import search_scenes, searcher_of
 from ctxdask.rescoring.model import rescore_every_box
 
 IMAGES = 200  # of each part, for accuracy
@@ -76,6 +81,42 @@ def speed(photo: np.ndarray) -> Iterator[Sequence[str]]:
         yield name, f"{1e3 * first:.0f} / {1e3 * second:.0f}", f"{first / second:.2f}"
 
 
+def family_seconds() -> float:
+    """The processor time of this process and all its descendants, living or ended."""
+    return sum(sum(each.cpu_times()[:4]) for each in (psutil.Process(), *psutil.Process().children(True)))
+
+
+def indexing(bench: Bench) -> Iterator[Sequence[str]]:
+    """The whole of `ctxdask index` on a running cluster, less what a run on one image takes."""
+    files = sorted((bench.data / "voc2007/JPEGImages").iterdir())
+
+    def seconds(count: int, cells: int | None = None) -> float:
+        with TemporaryDirectory(dir=bench.work) as folder:
+            (images := Path(folder, "images")).mkdir()
+            for file in files[:count]:
+                (images / file.name).symlink_to(file)
+            start = family_seconds()
+            make_index(images, Path(folder, "index"), cells=cells, client=bench.client)
+            return family_seconds() - start
+
+    fixed = min(seconds(1), seconds(1))
+    default, coarse, fine = (
+        (seconds(n + 1, cells) - fixed) / n for n, cells in [(96, None), (48, 28), (48, 64)]
+    )
+    embed = transformers_loop(BACKBONES["dinov2"].cells)
+    embed(decode_image(files[0].read_bytes()))
+    start = time.process_time()
+    for file in files[1:97:4]:
+        embed(decode_image(file.read_bytes()))
+    plain = (time.process_time() - start) / 24
+    for name, first, second in [
+        ("transformers in float32, over `index`", plain, default),
+        ("64 cells over 28", fine, coarse),
+    ]:
+        yield name, f"{1e3 * first:.0f} / {1e3 * second:.0f}", f"{first / second:.2f}"
+    yield "A run on one image", f"{1e3 * fixed:.0f}", ""
+
+
 def accuracy(bench: Bench) -> Iterator[Sequence[str]]:
     """One model of each job, fitted on 8-bit features, and applied to both kinds."""
     job = {"output": "deep-features", "rescore__features": "dinov2", "search": {"features": "dinov2"}}
@@ -89,7 +130,7 @@ def accuracy(bench: Bench) -> Iterator[Sequence[str]]:
     output = bench.work / "deep-features"
     model, stored = ctxdask.load_model(output), finished_models(open_model_store(Location(str(output))))
     val = val.with_labels(model.labels)
-    searcher, fitted = Searcher(stored["search"].load()), stored["dinov2"].load()
+    searcher, fitted = searcher_of(stored["search"].load()), stored["dinov2"].load()
     results: dict[tuple[str, int], list[Boxes]] = {
         (j, k): [] for j in ("Rescoring", "Search") for k in (0, 1)
     }
@@ -102,7 +143,7 @@ def accuracy(bench: Bench) -> Iterator[Sequence[str]]:
             scores = rescore_every_box(model.rescorer, scene, Boxes.of(boxes.box, boxes.label, boxes.score))[
                 0
             ]
-            found = searcher.search([scene], per_image=3)[0]
+            found = search_scenes(searcher, [scene], None)[0]
             results["Rescoring", kind].append(replace(boxes, score=scores))
             results["Search", kind].append(replace(found, image=np.full(len(found), image)))
     for name in ("Rescoring", "Search"):
@@ -115,13 +156,16 @@ def accuracy(bench: Bench) -> Iterator[Sequence[str]]:
 
 
 def main() -> None:
-    arguments = parse_arguments(__doc__, ["speed", "accuracy"])
+    arguments = parse_arguments(__doc__, ["speed", "index", "accuracy"])
     cv2.setNumThreads(1)
     with threadpool_limits(1):
         if "speed" in arguments.only:
             file = min((arguments.data / "voc2007/JPEGImages").iterdir())
             photo = cv2.resize(decode_image(file.read_bytes()), (500, 375))
             print_table("A 4:3 image on one core", ["", "Milliseconds", "Ratio"], speed(photo))
+        if "index" in arguments.only:
+            with on_cluster(arguments) as bench:
+                print_table("Processor time for a VOC image", ["", "Milliseconds", "Ratio"], indexing(bench))
         if "accuracy" in arguments.only:
             with on_cluster(arguments) as bench:
                 print_table(
