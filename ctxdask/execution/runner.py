@@ -44,7 +44,7 @@ class BlockStage:
 
 @dataclass(frozen=True)
 class GraphStage:
-    """A group that the last step of a graph writes whole, returning its mark."""
+    """A group that the last step of a graph writes whole, returning its manifest."""
 
     store: Store
     group: str
@@ -90,7 +90,7 @@ class Runner:
             say(f"Note: {message}")
 
     def valid_manifests(self, group: Group) -> Manifests:
-        """The marks of a group's undamaged blocks. Damaged blocks are removed, to be made again."""
+        """The manifests of a group's undamaged blocks. Damaged blocks are removed, to be made again."""
         manifests, damage = group.scan(self.verify)
         for error in damage:
             self.discard(error)
@@ -105,7 +105,7 @@ class Runner:
         group.invalidate(damage.block)
 
     def confirm(self, store: Store, group: str) -> None:
-        """Record that a listed group is up to date."""
+        """Record that a committed group is up to date."""
         if _address(store, group) not in self.journal["done"]:
             self.journal["done"].append(_address(store, group))
 
@@ -137,7 +137,7 @@ class Runner:
         store.create()
 
     def scan(self, stage: BlockStage) -> tuple[dict[str, Manifests], dict[int, list[str]]]:
-        """Each group's sound marks, and each unfinished block's outdated groups."""
+        """Each group's valid manifests, and each unfinished block's outdated groups."""
         manifests = {group: self.valid_manifests(stage.store.group(group)) for group in stage.writes}
         outdated: dict[int, list[str]] = {}
         for block in stage.images:
@@ -150,7 +150,7 @@ class Runner:
         return manifests, outdated
 
     def run_blocks(self, stage: BlockStage) -> dict[str, Manifests]:
-        """Bring each of the stage's groups up to date, and return their marks."""
+        """Bring each of the stage's groups up to date, and return their manifests."""
         manifests, outdated = self.scan(stage)
         if outdated:
             with self._working(stage.title, [(stage.store, group) for group in manifests]):

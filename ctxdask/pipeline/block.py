@@ -18,7 +18,7 @@ class ImageBlock:
     number: int
     identity: str  # a fingerprint of the files in its slots, which never change
     names: Sequence[str]  # by slot, in name order
-    positions: np.ndarray  # by slot: the image's place in the job's name order, or -1 if it is not live
+    positions: np.ndarray  # by slot: the image's position in the job's name order, or -1 if it is not live
     errors: Mapping[int, str] = field(default_factory=dict)  # by slot, for live images that failed
     readable: frozenset[str] | None = None  # the groups that a stage declared; None for any
     index: Store | None = None  # the index whose block of this number has these images
@@ -64,11 +64,11 @@ class ImageBlock:
         return boxes[self.positions[boxes.image] >= 0]
 
     def to_global(self, boxes: Boxes) -> Boxes:
-        """Boxes by slot, renumbered by their images' places in the job."""
+        """Boxes by slot, renumbered by their images' positions in the job."""
         return replace(boxes, image=self.positions[boxes.image].astype(np.int32))
 
     def to_local(self, boxes: Boxes) -> Boxes:
-        """This block's rows of a table that is sorted by place in the job, renumbered by slot."""
+        """This block's rows of a table that is sorted by position in the job, renumbered by slot."""
         wanted = self.positions.astype(np.int32)
         starts = np.searchsorted(boxes.image, wanted)
         counts = np.searchsorted(boxes.image, wanted, side="right") - starts

@@ -48,7 +48,7 @@ class BlockedDataset:
         return image_files(self.part.split.images, places)
 
     def digests(self, places: np.ndarray) -> np.ndarray:
-        """A hash of the bytes of the images at these places; 0 where a dry run has not decoded them."""
+        """A hash of the bytes of the images at these positions; 0 where a dry run has not decoded them."""
         digests = np.zeros(len(self.part.split.images), np.int64)
         wanted = np.zeros(len(digests) + 1, bool)  # the last stands for -1
         wanted[places] = True
@@ -60,7 +60,7 @@ class BlockedDataset:
         return digests[places]
 
     def match_images(self, other: "BlockedDataset") -> dict[int, int]:
-        """For each of our images that is the very same file as one of `other`'s, its place there."""
+        """For each of our images that is the very same file as one of `other`'s, its position there."""
         ours, theirs = self.part.split, other.part.split
 
         def files(folder: str | None, images: ImageList) -> Any:

@@ -14,7 +14,7 @@ from ctxdask.pipeline.block import ImageBlock
 def gather(
     blocks: Sequence[ImageBlock], group: str, labels: Sequence[str], rename: Mapping[str, str] | None = None
 ) -> Boxes:
-    """The blocks' boxes in block order, with `image` as the place in the job."""
+    """The blocks' boxes in block order, with `image` as the position in the job."""
     return join_stream(block.to_global(block.boxes(group, labels, rename)) for block in blocks)
 
 
@@ -33,7 +33,7 @@ def gather_column(blocks: Sequence[ImageBlock], group: str, name: str, rows: np.
 
 
 def image_groups(blocks: Sequence[ImageBlock], n_images: int, named: Sequence[str] | None) -> np.ndarray:
-    """By place in the job, a number that near-duplicates, and the images of one named group, share."""
+    """By position in the job, a number that near-duplicates, and the images of one named group, share."""
     signatures = np.zeros((n_images, *SIGNATURE_SHAPE), np.uint8)
     for block in blocks:
         signatures[block.positions[block.usable]] = block.read(SIGNATURE)["value"][block.usable]

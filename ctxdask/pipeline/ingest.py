@@ -49,7 +49,7 @@ def _file_rows(images: ImageList, places: Sequence[int]) -> Rows:
 def _place_stored_blocks(
     runner: Runner, store: Store, images: ImageList, moved_to: Location | None
 ) -> dict[int, tuple[Rows | None, np.ndarray]]:
-    """Each stored block's places in the job, and its rows if the job's listing no longer has them all.
+    """Each stored block's positions in the job, and its rows if the job's listing no longer has them all.
 
     In another folder than before, names, sizes and times prove nothing, so the files' bytes are compared.
     """

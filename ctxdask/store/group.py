@@ -1,4 +1,4 @@
-"""One stage's group: its blocks' objects, and the done marks that vouch for them."""
+"""One stage's group: its blocks' objects, and the manifests that record them."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ _CHUNKS = re.compile(r"\w+/c[.\d]*|.*\.partial"), re.compile(r"\w+/\d[.\d]*|.*\.
 
 
 class CorruptionError(StoreError):
-    """Stored bytes are missing, or differ from their done mark."""
+    """Stored bytes are missing, or differ from their manifest."""
 
     def __init__(self, group: "Group", block: Block, detail: str) -> None:
         super().__init__(group, block, detail)
@@ -95,7 +95,7 @@ class Group:
         return f"{block}.json" if block is not None else ("all.json", "all.1.json")[self.generation]
 
     def _object(self, path: str) -> str:
-        """A mark names chunks as in c.0.0. Generation 1 stores them under Zarr's "v2" keys, as in 0.0."""
+        """A manifest names chunks as in c.0.0. Generation 1 stores them under Zarr's "v2" keys, as in 0.0."""
         variable, _, chunk = path.partition("/")
         return f"{variable}/{chunk[2:] or 0}" if self.generation else path
 
@@ -106,12 +106,12 @@ class Group:
         manifest = self.manifest(block)
         if manifest is None:
             raise CorruptionError(
-                self, block, f"the done mark {self._manifest_name(block)} is missing or unreadable"
+                self, block, f"the manifest {self._manifest_name(block)} is missing or unreadable"
             )
         return manifest
 
     def manifests(self) -> dict[Block, BlockManifest]:
-        """Every readable done mark, unchecked against the data."""
+        """Every readable manifest, unchecked against the data."""
         names = [name for name in self._manifests.entries() if name == self._manifest_name(_block_of(name))]
         manifests = zip(
             map(_block_of, names), map(BlockManifest.from_bytes, self._manifests.read(names)), strict=True
@@ -121,7 +121,7 @@ class Group:
     def write(
         self, block: Block, key: str, columns: Columns, notes: Mapping[str, Any] | None = None
     ) -> BlockManifest:
-        """Store a block, then its mark. `columns` may be a generator, to hold one in memory at a time."""
+        """Store a block, then its manifest. `columns` may be a generator, to hold one in memory at a time."""
         self.invalidate(block)
         manifest = BlockManifest(key, {}, {}, dict(notes or {}))
         for variable, given in columns:
@@ -139,12 +139,12 @@ class Group:
         return BlockManifest.from_bytes(content) or manifest  # as a later run will read it
 
     def invalidate(self, block: Block) -> None:
-        """Remove a block's mark, so that the block is made again."""
+        """Remove a block's manifest, so that the block is made again."""
         check_fence()
         self._manifests.delete([self._manifest_name(block)])
 
     def sweep(self, manifests: Iterable[BlockManifest]) -> None:
-        """Delete the chunks that none of `marks` holds, and what killed writers left."""
+        """Delete the chunks that none of `manifests` holds, and what killed writers left."""
         held = {self._object(path) for manifest in manifests for path in manifest.objects}
         ours = _CHUNKS[self.generation].fullmatch
         self.folder.delete(path for path in self.folder.entries() if path not in held and ours(path))
@@ -153,7 +153,7 @@ class Group:
     def read(
         self, block: Block = None, names: Sequence[str] | None = None, manifest: BlockManifest | None = None
     ) -> dict[str, np.ndarray]:
-        """A block's variables, all or by name, checked against its mark."""
+        """A block's variables, all or by name, checked against its manifest."""
         manifest = manifest or self.required_manifest(block)
         wanted = list(manifest.variables) if names is None else names
         paths = [path for path in manifest.objects if path.partition("/")[0] in wanted]
@@ -179,12 +179,12 @@ class Group:
         return contents
 
     def scan(self, verify: bool = False) -> tuple[dict[Block, BlockManifest], list[CorruptionError]]:
-        """The sound blocks' marks, and what is wrong with the others.
+        """The intact blocks' manifests, and what is wrong with the others.
 
-        Without `verify`, an object is read only if its size is wrong or it was touched after its mark.
+        Without `verify`, an object is read only if its size is wrong or it was touched after its manifest.
         """
         objects, manifest_files = self.folder.entries(), self._manifests.entries()
-        sound, damage = {}, []
+        valid, damage = {}, []
         for block, manifest in self.manifests().items():
             marked = manifest_files.get(
                 self._manifest_name(block), FileInfo(0, 0)
@@ -194,10 +194,10 @@ class Group:
                     entry = objects.get(self._object(path))
                     if verify or entry is None or entry.size != size or entry.modified > marked:
                         self.fetch(block, manifest, [path])
-                sound[block] = manifest
+                valid[block] = manifest
             except CorruptionError as error:
                 damage.append(error)
-        return sound, damage
+        return valid, damage
 
 
 def _decode(

@@ -19,16 +19,16 @@ class ResultReader:
         if name not in TABLES:
             raise InputError(f"There is no table {name!r}; {did_you_mean(name, TABLES)}")
         self.store, self.table = store, TABLES[name]
-        self._group, self._mark = store.finished(name, stale)
+        self._group, self._manifest = store.finished(name, stale)
         self.labels: list[str] = self._read("label_name").tolist()
-        self.parts: list[str] = self._read("part").tolist() if "part" in self._mark.variables else []
+        self.parts: list[str] = self._read("part").tolist() if "part" in self._manifest.variables else []
         self._image_chunks: dict[int, dict[str, np.ndarray]] = {}
 
     def _read(self, name: str) -> np.ndarray:
-        return self._group.read(None, [name], self._mark)[name]
+        return self._group.read(None, [name], self._manifest)[name]
 
     def __len__(self) -> int:
-        return self._mark.shape("score")[0]
+        return self._manifest.shape("score")[0]
 
     @cached_property
     def image_names(self) -> np.ndarray:
@@ -42,13 +42,13 @@ class ResultReader:
             "image_height": np.int32,
             "image_failed": bool,
         }
-        if "image_path" in self._mark.variables:  # format 1 lacks it
+        if "image_path" in self._manifest.variables:  # format 1 lacks it
             kinds["image_path"] = object
         columns: dict[str, np.ndarray] = {name: np.empty(len(numbers), kind) for name, kind in kinds.items()}
         chunks, within = np.divmod(numbers, TABLE_CHUNK_ROWS)
         for chunk in np.unique(chunks).tolist():
             if chunk not in self._image_chunks:
-                self._image_chunks[chunk] = self._group.read_chunk(self._mark, chunk, list(kinds))
+                self._image_chunks[chunk] = self._group.read_chunk(self._manifest, chunk, list(kinds))
             for name, values in self._image_chunks[chunk].items():
                 columns[name][chunks == chunk] = values[within[chunks == chunk]]
         return columns
@@ -63,7 +63,7 @@ class ResultReader:
         others = ["image", "label", "score", "box", *(variable.name for variable in self.table.columns)]
         left = len(self) if top is None else top
         for chunk, start in enumerate(range(0, max(len(self), 1), TABLE_CHUNK_ROWS)):
-            columns = self._group.read_chunk(self._mark, chunk, tested)
+            columns = self._group.read_chunk(self._manifest, chunk, tested)
             passing = np.ones(min(TABLE_CHUNK_ROWS, len(self) - start), bool)
             if min_score is not None:
                 passing = columns["score"] >= min_score
@@ -72,7 +72,9 @@ class ResultReader:
                 passing &= np.isin(columns[name], wanted)
             kept = np.flatnonzero(passing)[:left]
             if len(kept) or chunk == 0:
-                columns |= self._group.read_chunk(self._mark, chunk, [n for n in others if n not in columns])
+                columns |= self._group.read_chunk(
+                    self._manifest, chunk, [n for n in others if n not in columns]
+                )
                 yield self._named({name: values[kept] for name, values in columns.items()})
             left -= len(kept)
             if scores_ran_out or not left:

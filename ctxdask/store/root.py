@@ -27,10 +27,8 @@ def _content(manifests: Mapping[Block, BlockManifest]) -> str:
 
 
 class _Root(NamedTuple):
-    nodes: dict[str, Any]  # the listed groups and arrays, by path
-    stale: dict[
-        str, dict[str, Any]
-    ]  # the attributes of whole, unlisted groups that the latest job did not make
+    nodes: dict[str, Any]  # the committed groups and arrays, by path
+    stale: dict[str, dict[str, Any]]  # the attributes of groups that the latest job did not make
 
     @property
     def committed(self) -> dict[str, dict[str, Any]]:
@@ -54,7 +52,7 @@ class Store:
         return Group(self.folder, name, generation)
 
     def _root(self) -> _Root | None:
-        """None if there is no sound root of ours."""
+        """None if there is no valid root of ours."""
         root = self.folder.read_json("zarr.json")
         try:
             version, nodes = root["attributes"]["ctxdask_format"], root["consolidated_metadata"]["metadata"]
@@ -65,8 +63,8 @@ class Store:
                 f"{self.folder} has store format {version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade ctxdask to open it."
             )
-        sound = root["attributes"].get("checksum") == fingerprint(nodes)
-        return _Root(nodes, root["attributes"].get("stale", {})) if sound else None
+        valid = root["attributes"].get("checksum") == fingerprint(nodes)
+        return _Root(nodes, root["attributes"].get("stale", {})) if valid else None
 
     def _required_root(self) -> _Root:
         root = self._root()
@@ -82,7 +80,7 @@ class Store:
         self.folder.write({"zarr.json": json.dumps(node, allow_nan=False).encode()})
 
     def create(self) -> None:
-        """Make an empty store, unless a sound one is here. Finished blocks outlive a damaged root."""
+        """Make an empty store, unless a valid one is here. Finished blocks outlive a damaged root."""
         if self._root() is None:
             self._write_root(_Root({}, {}))
 
@@ -97,7 +95,7 @@ class Store:
         return (root.stale | root.committed).get(name, {})
 
     def finished(self, name: str, stale: bool = False) -> tuple[Group, BlockManifest]:
-        """A listed group that was written whole, and its mark."""
+        """A committed group that was written whole, and its manifest."""
         root = self._required_root()
         if name in root.stale and not stale:
             raise stale_error(f"{name!r} in {self.folder}")
@@ -107,15 +105,15 @@ class Store:
         return group, group.required_manifest()
 
     def damage(self, verify: bool = False, stale: bool = False) -> list[CorruptionError]:
-        """What is wrong with the listed groups. With `verify`, every byte is checked."""
+        """What is wrong with the committed groups. With `verify`, every byte is checked."""
         found = []
         for name, attributes in self.committed(stale).items():
             group = self.group(name, attributes.get("generation", 0))
-            sound, damage = group.scan(verify)
+            valid, damage = group.scan(verify)
             found += damage
-            if len(sound) + len(damage) < attributes["blocks_done"]:
-                found.append(CorruptionError(group, None, "a done mark is missing or unreadable"))
-            elif not damage and _content(sound) != attributes["content"]:
+            if len(valid) + len(damage) < attributes["blocks_done"]:
+                found.append(CorruptionError(group, None, "a manifest is missing or unreadable"))
+            elif not damage and _content(valid) != attributes["content"]:
                 found.append(CorruptionError(group, None, "a block was replaced after it was listed"))
         return found
 
@@ -139,7 +137,7 @@ class Store:
         attributes: Mapping[str, Any],
         generation: int = 0,
     ) -> None:
-        """List a group whose blocks are all done. Blocks shorter than the longest read as padded."""
+        """Commit a group whose blocks are all done. Blocks shorter than the longest read as padded."""
         blocks = max((block + 1 for block in manifests if block is not None), default=None)
         attributes = {**attributes, "content": _content(manifests), "blocks_done": len(manifests)}
         attributes |= {"generation": generation} if generation else {}
