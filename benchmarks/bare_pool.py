@@ -15,7 +15,7 @@ from ctxdask.core.scene import Example, Scene, TrainingSet
 from ctxdask.features import registry
 from ctxdask.formats.split import Split
 from ctxdask.localize import training as search_training
-from ctxdask.localize.model import Searcher
+from ctxdask.localize.model import ExactSearcher
 from ctxdask.pipeline.extract.extractor import DescriptorSampler, Extractor
 from ctxdask.pipeline.plan import Plan
 from ctxdask.rescoring import training as rescore_training
@@ -98,7 +98,7 @@ def run_bare(plan: Plan, cells: int, workers: int) -> np.ndarray:
     fitted = _train(
         workers, [module.training_steps(own, plan.rule, plan.labels) for module, own in trainings]
     )
-    shared.update(scenes=scenes["apply"], rescorer=Rescorer(fitted[0]), searcher=Searcher(fitted[1]))
+    shared.update(scenes=scenes["apply"], rescorer=Rescorer(fitted[0]), searcher=ExactSearcher(fitted[1]))
     with _pool(workers) as pool:
         results = list(pool.map(_apply, range(0, len(scenes["apply"]), BATCH)))
     return np.sort(np.concatenate([scores for batch, _ in results for scores in batch]))[::-1]

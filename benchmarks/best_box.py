@@ -30,7 +30,7 @@ from ctxdask.features import FeatureEncoder, FeatureSpec, fit_vocabulary, sample
 from ctxdask.formats.images import decode_image
 from ctxdask.formats.split import load_split
 from ctxdask.localize.best_box import best_box
-from ctxdask.localize.model import Searcher
+from ctxdask.localize.model import ExactSearcher
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.localize.top_k import best_boxes, weight_map
 from ctxdask.localize.training import training_steps
@@ -69,7 +69,7 @@ def indexed_examples(voc):
 def learned_maps(training, searched, settings):
     """For each label, its `WeightMap` of every searched image."""
     steps = training_steps(SearchSettings(features="sift", **settings), EvaluateSettings(), LABELS)
-    searcher = Searcher(run_steps(steps, TrainingSet(training, LABELS)))
+    searcher = ExactSearcher(run_steps(steps, TrainingSet(training, LABELS)))
     prepared = [searcher.scorer.prepare(example.scene) for example in searched]
     return [
         [weight_map(searcher.scorer.score_maps(each, label).rounded(), float(theta)) for each in prepared]

@@ -77,7 +77,11 @@ def discarded_with_and_without_global(output: Output) -> str:
 
 
 def race(bench: Bench, one_core: Bench, title: str, job: dict[str, Any]) -> list[str]:
-    job = job | {"apply": {"images": str(bench.work / "crops")}, "output": "collection"}
+    job = job | {
+        "apply": {"images": str(bench.work / "crops")},
+        "output": "collection",
+        "search__features": "sift",
+    }
     bench.run("voc2007-search", **job, search__top=1)  # indexes and trains, on every core
     one_core.run("voc2007-search", **job, search__top=2)  # loads the model and the compiled code
     output = output_at(bench.work / "collection")

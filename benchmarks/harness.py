@@ -18,6 +18,7 @@ from ctxdask.api.run import execute
 from ctxdask.execution.cluster import local_client
 
 CONFIGS = Path(__file__).parents[1] / "configs"
+CLASSICAL = {"rescore__features": "none", "search__features": "sift"}
 # Schedulers, workers and an S3 server as separate processes, as the tests start them.
 processes = SimpleNamespace(**runpy.run_path(str(CONFIGS.parent / "tests/processes.py")))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pandas as pd
-from harness import on_cluster, parse_arguments, print_table, seconds_each
+from harness import CLASSICAL, on_cluster, parse_arguments, print_table, seconds_each
 from threadpoolctl import threadpool_limits
 
 import ctxdask
@@ -106,7 +106,7 @@ def main() -> None:
     path = arguments.work / "workers-2/model.zarr"
     if not path.exists():
         with on_cluster(arguments) as bench:
-            bench.run("voc2007-rescore", output="workers-2", search={})
+            bench.run("voc2007-rescore", output="workers-2", **CLASSICAL)
     vocabulary = finished_models(open_model_store(Location(str(path))))["sift"].load()
     files, tables = read_sample(arguments.data / "voc2007")
     cv2.setNumThreads(1)

@@ -11,7 +11,9 @@ from pathlib import Path
 from harness import parse_arguments
 
 PARTS = (
+    "large_index",
     "best_box",
+    "small_kernels",
     "collection",
     "workers",
     "one_image",

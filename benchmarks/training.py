@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from harness import Bench, parse_arguments, print_table
+from harness import CLASSICAL, Bench, parse_arguments, print_table
 from threadpoolctl import threadpool_limits
 
 from ctxdask.api.planning import make_plan
@@ -88,7 +88,7 @@ def cost(case: tuple) -> list[str]:
 
 def main() -> None:
     arguments = parse_arguments(__doc__, list(METHODS))
-    plan = make_plan(Bench(arguments.data, arguments.work).job("voc2007-rescore", search={}))
+    plan = make_plan(Bench(arguments.data, arguments.work).job("voc2007-rescore", **CLASSICAL))
     cv2.setNumThreads(1)
     with threadpool_limits(1):
         usual = sample_of(plan)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pandas as pd
 from bare_pool import run_bare
-from harness import Bench, parse_arguments, print_table
+from harness import CLASSICAL, Bench, parse_arguments, print_table
 from threadpoolctl import threadpool_limits
 
 import ctxdask
@@ -38,7 +38,7 @@ def in_bare_pool(job: ctxdask.Job, count: int) -> float:
 def main() -> None:
     arguments = parse_arguments(__doc__, ["dask", "bare"])
     bench = Bench(arguments.data, arguments.work)
-    jobs = {count: bench.job("voc2007-rescore", output=f"workers-{count}", search={}) for count in (1, 2)}
+    jobs = {count: bench.job("voc2007-rescore", output=f"workers-{count}", **CLASSICAL) for count in (1, 2)}
     one, two = (on_workers(job, count) for count, job in jobs.items())
     for name in ("rescored", "found"):
         pd.testing.assert_frame_equal(

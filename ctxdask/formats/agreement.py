@@ -32,7 +32,7 @@ _LAYOUTS = {
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Pairing:
     """Truth and detections on a sample of images. Each side's label column indexes its own names."""
 
     true: Boxes
@@ -98,12 +98,12 @@ def _ious(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 class Reading(NamedTuple):
     """Another way to read the files."""
 
-    comparison: Comparison
+    comparison: Pairing
     condition: str  # completes "they match if ...", and gives the remedy
     of_labels: bool = False  # it changes only labels, and perhaps few
 
 
-def check_agreement(as_read: Comparison, readings: Iterator[Reading], where: object) -> bool:
+def check_agreement(as_read: Pairing, readings: Iterator[Reading], where: object) -> bool:
     """Raise an InputError that names a far better reading. Return whether the boxes agree as read."""
     if are_shares(as_read.found.box) and as_read.true.box.max(initial=0) > 16:
         raise InputError(f"{where}: {SHARES}")
@@ -142,7 +142,7 @@ def _far_better(hits: np.ndarray, before: np.ndarray, of_labels: bool) -> bool:
 
 
 def box_readings(
-    as_read: Comparison, truth: Annotations, detections: Annotations, sizes: ImageSizes
+    as_read: Pairing, truth: Annotations, detections: Annotations, sizes: ImageSizes
 ) -> Iterator[Reading]:
     """The four numbers of either side in another order or layout, and the detections at another scale."""
     found = [

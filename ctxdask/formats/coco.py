@@ -41,7 +41,7 @@ class _Category(_Entry):
     supercategory: Any = None
 
 
-class _Result(msgspec.Struct, gc=False):
+class _ScoredAnnotation(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
     bbox: tuple[float, float, float, float] | None = None
@@ -70,7 +70,7 @@ class _DataSet(msgspec.Struct):
 
 def read_coco(files: Files) -> Annotations:
     """Truth, or detections: a list of results, or a data set whose annotations have scores."""
-    content = decode_json(files.location, _DataSet | list[_Result], "COCO")
+    content = decode_json(files.location, _DataSet | list[_ScoredAnnotation], "COCO")
     if not isinstance(content, list):
         return _read_data_set(files.location, content, files.scored)
     if not files.scored:
@@ -82,7 +82,7 @@ def read_coco(files: Files) -> Annotations:
 
 def read_categories(file: Location) -> dict[str, str]:
     """A data set's label names by id."""
-    content = decode_json(file, _DataSet | list[_Result], "COCO")
+    content = decode_json(file, _DataSet | list[_ScoredAnnotation], "COCO")
     if isinstance(content, list):
         raise InputError(f"{file}: has no `categories` to take names from")
     return _class_names(content)
@@ -112,7 +112,7 @@ def _bounds(points: Sequence[float]) -> tuple[float, float, float, float]:
     return x, y, max(points[::2]) - x, max(points[1::2]) - y
 
 
-def _read_results(file: Location, rows: Sequence[_Result]) -> Annotations:
+def _read_results(file: Location, rows: Sequence[_ScoredAnnotation]) -> Annotations:
     # Ultralytics gives 007.jpg and 7.png the same id, so a file's name goes first.
     image = _distinct([(row.file_name,) if row.file_name else row.image_id for row in rows])[0]
     label, label_ids = _distinct([row.category_id for row in rows])

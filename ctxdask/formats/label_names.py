@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import format_names
-from ctxdask.formats.agreement import Comparison, Reading
+from ctxdask.formats.agreement import Pairing, Reading
 from ctxdask.formats.annotations import Annotations, label_key, normalize_name
 from ctxdask.formats.compact import bincount32
 from ctxdask.formats.conventions import Conventions
@@ -56,7 +56,7 @@ class LabelNamer:
             source.labels = [normalize_name(merged.get(name := names.get(i, i), name)) for i in source.labels]
 
     def name_detections(
-        self, source: Annotations, truth: Sequence[Annotations], comparison: Comparison | None
+        self, source: Annotations, truth: Sequence[Annotations], comparison: Pairing | None
     ) -> Iterator[Reading]:
         """Name them in place, and return the other ways in which their ids could count."""
         ids = source.labels
@@ -91,7 +91,7 @@ class LabelNamer:
         return names
 
     def _names_of_ids(
-        self, source: Annotations, truth: Sequence[Annotations], comparison: Comparison | None
+        self, source: Annotations, truth: Sequence[Annotations], comparison: Pairing | None
     ) -> Names:
         if source.names or not source.labels:
             return source.names
@@ -123,7 +123,7 @@ class LabelNamer:
                 ways[_BY_COCO_91] = _renumbered(given, _COCO_91)
         return {way: names for way, names in ways.items() if self._covers(names, source)} or ways
 
-    def _choose(self, source: Annotations, ways: dict[str, Names], comparison: Comparison | None) -> Names:
+    def _choose(self, source: Annotations, ways: dict[str, Names], comparison: Pairing | None) -> Names:
         def outcomes() -> set[tuple[str, ...]]:
             return {tuple(self._labels(source.labels, names)) for names in ways.values()}
 
@@ -162,7 +162,7 @@ class LabelNamer:
             )
         return names
 
-    def _readings(self, ids: Sequence[str], names: Names, comparison: Comparison) -> Iterator[Reading]:
+    def _readings(self, ids: Sequence[str], names: Names, comparison: Pairing) -> Iterator[Reading]:
         names = {key: name for key, name in names.items() if key.isdecimal()}
         ways = {
             f"its class ids are off by one, and {step:+d} is added to each": {

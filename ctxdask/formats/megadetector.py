@@ -21,7 +21,7 @@ class _Detection(msgspec.Struct, gc=False):
     bbox: tuple[float, float, float, float]
 
 
-class _Image(msgspec.Struct, gc=False):
+class _Frame(msgspec.Struct, gc=False):
     file: str
     detections: list[_Detection] | None = None
     failure: str | None = None
@@ -30,7 +30,7 @@ class _Image(msgspec.Struct, gc=False):
 
 
 class _Output(msgspec.Struct):
-    images: list[_Image]
+    images: list[_Frame]
     detection_categories: dict[str, str]
 
 

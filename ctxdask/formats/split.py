@@ -10,7 +10,7 @@ import numpy as np
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import format_names, pluralize
-from ctxdask.formats.agreement import Comparison, Reading, box_readings, check_agreement, check_layout
+from ctxdask.formats.agreement import Pairing, Reading, box_readings, check_agreement, check_layout
 from ctxdask.formats.annotations import Annotations, Placed, check_box_count
 from ctxdask.formats.box_scale import check_box_scale
 from ctxdask.formats.compact import bincount32, join_stream, repeated_rows, sort_in_place
@@ -168,7 +168,7 @@ def _name_and_check(chosen: Selection, namer: LabelNamer, sizes: ImageSizes) -> 
     reference = max(chosen.truth, key=lambda placed: len(placed[0].boxes), default=None)
     for placed, placings in zip(chosen.detections, chosen.other_placings, strict=True):
         source = placed[0]
-        comparison = Comparison.of(reference, placed) if reference else None
+        comparison = Pairing.of(reference, placed) if reference else None
         label_readings = namer.name_detections(source, true, comparison)
         agrees = False
         if reference and comparison:

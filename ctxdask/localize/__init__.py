@@ -7,7 +7,7 @@ __getattr__, __all__ = lazy_exports(
     {
         "ess": ["WeightMap", "top_boxes"],
         "mkl": ["MultipleKernelSVM"],
-        "model": ["Searcher"],
+        "model": ["ExactSearcher"],
         "settings": ["SearchSettings"],
         "sweep": ["Limits", "Sweep"],
         "training": ["training_steps"],

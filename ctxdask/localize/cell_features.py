@@ -66,10 +66,9 @@ class PatchEmbeddings:
     size: ClassVar[int] = LEADING_CHANNELS
     layers: ClassVar[tuple[str, ...]] = ("patches", "gist")
 
-    def vectors(self, scene: Scene, groups: np.ndarray | None = None) -> Any:
-        """Dense (n, size): each cell, row by row, or the mean of each of (n, k) groups of cells."""
-        cells = scene.layers["patches"][..., : self.size].reshape(-1, self.size)
-        return (cells if groups is None else cells[groups].mean(axis=1, dtype="f4")) * np.float32(1 / UNIT)
+    def vectors(self, scene: Scene) -> np.ndarray:
+        """Dense (n, size): each cell, row by row."""
+        return scene.layers["patches"][..., : self.size].reshape(-1, self.size) * np.float32(1 / UNIT)
 
     def project(self, scene: Scene, weights: np.ndarray) -> np.ndarray:
         """(k, h, w): each cell's vector times (k, size) weights."""

@@ -22,7 +22,7 @@ from ctxdask.localize.top_k import best_boxes, weight_map
 from ctxdask.localize.training import VERSION
 
 
-class Searcher:
+class ExactSearcher:
     """Applies a fitted search model to scenes, of which it reads the layers named in `layers`."""
 
     calibrated = False  # the scaling is fitted on the network's training images, so it is overconfident

@@ -10,7 +10,7 @@ from ctxdask.core.messages import format_names
 from ctxdask.core.scene import TrainingSet
 from ctxdask.localize.scorers import fit, kernel_svm, network
 from ctxdask.localize.scorers.blending import blend_with_sources, source_weights
-from ctxdask.localize.scorers.cell_classifiers import add_other_labels, fit_classifiers
+from ctxdask.localize.scorers.cell_classifiers import fit_classifiers
 from ctxdask.localize.scoring import LabelFit, TrainingConfig
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
@@ -21,7 +21,8 @@ VERSION = 6
 def training_steps(
     settings: SearchSettings, eval_settings: EvaluateSettings, labels: Sequence[str]
 ) -> list[Step]:
-    """The training steps. The last one returns the model that `Searcher` takes."""
+    """The training steps. The last one returns the model that `ExactSearcher` takes."""
+    assert not settings.is_few_shot, "ctxdask.fewshot trains the deep search"
     config = TrainingConfig(settings, eval_settings, tuple(labels))
     keys = tuple(f"label-{label}" for label in range(len(labels)))
     if settings.negatives == "random":
@@ -38,20 +39,14 @@ def _network_steps(config: TrainingConfig, keys: tuple[str, ...]) -> list[Step]:
         for name, label in subjects.items()
     ]
     classifiers = tuple(step.key for step in steps)
-    if config.settings.features == "sift":
-        steps.append(Step("sources", source_weights, classifiers))
-        classifiers = tuple(f"blended-{name}" for name in subjects)
-        steps += [
-            Step(
-                f"blended-{name}",
-                partial(blend_with_sources, config, label),
-                (f"classifiers-{name}", "sources"),
-            )
-            for name, label in subjects.items()
-        ]
-    else:
-        steps.append(Step("other-labels", add_other_labels, classifiers))
-        classifiers = ("other-labels", *classifiers[1:])
+    steps.append(Step("sources", source_weights, classifiers))
+    classifiers = tuple(f"blended-{name}" for name in subjects)
+    steps += [
+        Step(
+            f"blended-{name}", partial(blend_with_sources, config, label), (f"classifiers-{name}", "sources")
+        )
+        for name, label in subjects.items()
+    ]
     shared = tuple(f"shared-{index}" for index in range(len(config.thetas)))
     for key, theta in zip(shared, config.thetas, strict=True):
         steps.append(Step(key, partial(fit.train_shared, config, theta), classifiers))

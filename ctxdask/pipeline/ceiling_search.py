@@ -23,7 +23,7 @@ _Request = tuple[ImageBlock, list[int], np.ndarray, Boxes]  # slots, the labels 
 
 
 @dataclass(frozen=True)
-class TopBoxes:
+class Survivors:
     """What some blocks hold of the top."""
 
     boxes: Boxes  # every box that reaches its label's floor, sorted by image
@@ -69,7 +69,7 @@ def _open(model: StoredModel, per_image: int | None, top: int, requests: Sequenc
 def search_by_ceiling(
     runner: Runner, blocks: Sequence[ImageBlock], n_images: int, model: StoredModel, per_image: int | None,
     top: int, judged: Boxes,
-) -> TopBoxes:  # fmt: skip
+) -> Survivors:  # fmt: skip
     labels = len(model.about["labels"])
     ceilings, homes = np.full((n_images, labels), -np.inf), np.zeros((n_images, 2), np.int32)
     work = {number: partial(_ceilings, model, block) for number, block in enumerate(blocks)}
@@ -101,4 +101,4 @@ def search_by_ceiling(
 
     top_boxes(ceilings, open_images, top, batch=_FIRST_BATCH)
     floors = [float(floor) if floor > -np.inf else None for floor in _floors(kept[0], labels, top)]
-    return TopBoxes(kept[0][np.argsort(kept[0].image, kind="stable")], floors, opened)
+    return Survivors(kept[0][np.argsort(kept[0].image, kind="stable")], floors, opened)

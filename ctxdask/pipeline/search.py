@@ -13,7 +13,7 @@ from ctxdask.fewshot.summary import SUMMARY_LAYER
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.block_stage import BlockFunction, BlockResult, DerivedStage
-from ctxdask.pipeline.ceiling_search import TopBoxes, search_by_ceiling
+from ctxdask.pipeline.ceiling_search import Survivors, search_by_ceiling
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.models import StoredModel
 from ctxdask.pipeline.searchers import load_searcher, search_scenes
@@ -65,7 +65,7 @@ def _candidates(
     return {"candidates": BlockResult(_by_image(block, found, labels), notes)}
 
 
-def _share_of(best: TopBoxes, labels: Sequence[str], top: int, block: ImageBlock) -> BlockFunction:
+def _share_of(best: Survivors, labels: Sequence[str], top: int, block: ImageBlock) -> BlockFunction:
     """What stores a block's part of boxes that have been found already."""
     opened, pairs = best.opened[block.positions[block.usable]], len(block.usable) * len(labels)
     counts = {"pairs": pairs, "discarded": pairs - int(opened.sum()), "opened": int(np.count_nonzero(opened))}

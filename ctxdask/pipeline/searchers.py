@@ -15,12 +15,12 @@ from ctxdask.localize import model as localize
 from ctxdask.localize.settings import MOST_PER_IMAGE
 from ctxdask.pipeline.models import StoredModel
 
-AnySearcher = fewshot.Searcher | localize.Searcher
+AnySearcher = fewshot.Searcher | localize.ExactSearcher
 _PER_IMAGE_ON_CELLS = 3
 
 
 def searcher_of(fitted: Fitted) -> AnySearcher:
-    return fewshot.Searcher(fitted) if "box_network" in fitted.info else localize.Searcher(fitted)
+    return fewshot.Searcher(fitted) if "box_network" in fitted.info else localize.ExactSearcher(fitted)
 
 
 @lru_cache(maxsize=4)
@@ -43,7 +43,7 @@ def search_scenes(
     The counts are of (image, label) `pairs`, and of those `discarded` unsearched.
     """
     most = boxes_per_image(searcher, per_image)
-    if isinstance(searcher, localize.Searcher):
+    if isinstance(searcher, localize.ExactSearcher):
         return searcher.search(scenes, per_image=most, method=method, top=top, floors=floors, judged=judged)
     tables = (
         searcher.detect(scene, None, most, judged[n] if judged else None) for n, scene in enumerate(scenes)

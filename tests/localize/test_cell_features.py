@@ -14,8 +14,10 @@ def test_weighing_and_grouping_agree_with_the_cells_vectors(description):
     np.testing.assert_allclose(
         description.project(scene, weights).reshape(11, -1), weights @ vectors.T, atol=1e-5
     )
-    grouped = sparse.csr_array(description.vectors(scene, groups)).toarray()
-    np.testing.assert_allclose(grouped, vectors[groups].mean(axis=1), atol=1e-5)
+    if isinstance(description, BagOfWords):
+        np.testing.assert_allclose(
+            description.vectors(scene, groups).toarray(), vectors[groups].mean(axis=1), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("description", [BagOfWords(WORDS), BagOfWords(WORDS, plain=True)])

@@ -10,14 +10,14 @@ from ctxdask.core.boxes import Boxes, pairwise_iou
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.scene import TrainingSet
 from ctxdask.localize.calibration import heavy_tailed_sigmoid, log_odds_below
-from ctxdask.localize.model import Searcher
+from ctxdask.localize.model import ExactSearcher
 from ctxdask.localize.settings import MOST_PER_IMAGE
 from ctxdask.localize.top_k import MAX_IOU
 from ctxdask.localize.training import VERSION
 from ctxdask.localize.training_data import labelled_grids
 from tests.localize.grids import LABELS, RULE, example, examples, train
 
-MODELS = {"default": {}, "deep": {"features": "dinov2"}, "paper": {"preset": "paper"}}
+MODELS = {"default": {}, "paper": {"preset": "paper"}}
 SHAPES = [(6, 8), (1, 9), (7, 6), (1, 1), (6, 8), (5, 1), (6, 7), (8, 8)]
 SCENES = [example(f"s{number}", shape).scene for number, shape in enumerate(SHAPES)]
 SCENES += SCENES[:3]  # copies tie
@@ -25,7 +25,7 @@ SCENES += SCENES[:3]  # copies tie
 
 @cache
 def searcher(model):
-    return Searcher(train(examples("t", 24), **MODELS[model]))
+    return ExactSearcher(train(examples("t", 24), **MODELS[model]))
 
 
 @cache
@@ -139,9 +139,9 @@ def test_the_most_boxes_an_image_are_exact_and_more_are_refused(method):
 def test_a_newer_model_is_refused_and_an_older_one_keeps_its_scores_but_is_not_calibrated():
     fitted = searcher("default").fitted
     with pytest.raises(StoreError, match="newer release"):
-        Searcher(replace(fitted, info={**fitted.info, "version": VERSION + 1}))
+        ExactSearcher(replace(fitted, info={**fitted.info, "version": VERSION + 1}))
     info = {key: value for key, value in fitted.info.items() if key != "version"} | {"calibrated": True}
-    older = Searcher(replace(fitted, info=info))
+    older = ExactSearcher(replace(fitted, info=info))
     scores = older.search(SCENES, per_image=1)[0].score
     np.testing.assert_array_equal(scores, searcher("default").search(SCENES, per_image=1)[0].score)
     assert 0 < scores.min() < scores.max() < 1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ctxdask.core.boxes import Boxes, Flag
-from ctxdask.localize.model import Searcher
+from ctxdask.localize.model import ExactSearcher
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.localize.training import training_steps
 from ctxdask.metrics.evaluation import evaluate
@@ -15,11 +15,11 @@ from tests.localize.grids import LABELS, RULE, example, examples, train
 
 KNOWN, NEW = examples("t", 40), examples("n", 40)
 SCENES, TRUTH = [each.scene for each in NEW], Boxes.join([each.truth for each in NEW], number_images=True)
-MODELS = [{}, {"features": "dinov2"}, {"preset": "paper"}, {"preset": "paper", "features": "dinov2"}]
+MODELS = [{}, {"preset": "paper"}, {"preset": "paper", "features": "dinov2"}]
 
 
 def finds(fitted):
-    return Searcher(fitted).search(SCENES, per_image=2)[0]
+    return ExactSearcher(fitted).search(SCENES, per_image=2)[0]
 
 
 def average_precision(fitted):
@@ -41,7 +41,7 @@ def test_planted_objects_are_found_by_a_model_of_arrays_and_json(settings, least
         assert sum(report["weights"].values()) == pytest.approx(1)
     for dims, values, _ in fitted.parameters.values():
         assert all(sizes.setdefault(dim, size) == size for dim, size in zip(dims, values.shape, strict=True))
-    assert not Searcher(fitted).calibrated
+    assert not ExactSearcher(fitted).calibrated
 
 
 def test_scores_add_up_to_the_number_of_right_boxes():
@@ -58,15 +58,14 @@ def test_kernel_weights_can_be_imposed(preset, weights, expected):
         assert list(report["weights"].values()) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("features", ["sift", "dinov2"])
-def test_a_few_partial_labels_suffice_and_give_no_probabilities(features):
+def test_a_few_partial_labels_suffice_and_give_no_probabilities():
     seeds = [only(each, slice(1), complete=False) for each in KNOWN if len(each.truth)][:12]
-    fitted = train(seeds, SCENES, features=features)
+    fitted = train(seeds, SCENES)
     assert average_precision(fitted) > 0.8
-    assert not Searcher(fitted).calibrated
+    assert not ExactSearcher(fitted).calibrated
 
 
-@pytest.mark.parametrize("settings", MODELS[:3], ids=str)
+@pytest.mark.parametrize("settings", MODELS[:2], ids=str)
 class TestThinTruth:
     def test_one_box_trains_its_label_and_the_other_is_noted(self, settings):
         lone = only(next(each for each in KNOWN if 1 in each.truth.label[:1]), slice(1))
@@ -100,7 +99,9 @@ class TestThinTruth:
 @pytest.mark.parametrize("settings", MODELS[:3], ids=str)
 def test_steps_can_be_sent_to_workers_and_repeat_exactly(settings):
     assert (
-        pickle.loads(pickle.dumps(training_steps(SearchSettings(**settings), RULE, LABELS)))[-1].key
+        pickle.loads(
+            pickle.dumps(training_steps(SearchSettings(**{"features": "sift"} | settings), RULE, LABELS))
+        )[-1].key
         == "model"
     )
     first, second = train(KNOWN[:8], **settings), train(KNOWN[:8], **settings)

@@ -1,5 +1,6 @@
 """A whole DINOv2 output of both jobs, with its inputs, as release 0.1.0 left it. Never make it again."""
 
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 import ctxdask
 from ctxdask.formats.images import decode_image
 from tests.workspace import Workspace
+
+pytestmark = pytest.mark.download
 
 
 @pytest.fixture
@@ -25,7 +28,6 @@ def test_its_stores_open(old):
 
 
 def test_its_model_gives_its_deep_results(old):
-    pytest.importorskip("transformers")
     model, rgb = ctxdask.load_model(old / "out"), decode_image((old / "apply/images/a0.jpg").read_bytes())
     rows = ctxdask.table(old / "out", "rescored", image="a0")
     scores = model.rescore(rgb, rows[["x0", "y0", "x1", "y1"]], rows.detector_score, rows.label)
@@ -44,7 +46,21 @@ def test_its_job_reruns_without_decoding_an_image(old, client):
 
 
 def test_its_model_knows_its_training_images_from_its_output(old, client):
-    pytest.importorskip("transformers")
     train = {f"apply__{key}": f"train/{key}{suffix}" for key, suffix in [("images", ""), ("truth", ".csv")]}
     metrics = Workspace(old, client).run(train=None, rescore=None, model="out", output="new", **train)
     assert (metrics["search"]["images"], metrics["search"]["left_out"]) == (0, 24)
+
+
+def test_it_takes_new_images_as_it_took_the_old(old, client):
+    shutil.copy(old / "apply/images/a0.jpg", old / "apply/images/copy.jpg")
+    workspace = Workspace(old, client)
+    made = workspace.rerun(train=None, model="out", rescore=None, apply__truth=[], search__top="all")
+    assert (made["apply/patches"], "model/search" in made) == (1, False)
+    found = workspace.table("found").groupby("image").score.apply(list)
+    assert found["copy"] == pytest.approx(found["a0"], abs=1e-3)
+
+
+def test_it_serves_as_an_index(old):
+    row = ctxdask.table(old / "out", "rescored", top=1).iloc[0]
+    finds = ctxdask.open_index(old / "out").search([(row.image, [row.x0, row.y0, row.x1, row.y1])], top=5)
+    assert len(finds) == 5

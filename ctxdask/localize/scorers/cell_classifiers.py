@@ -1,8 +1,8 @@
 """The first stage of the default score: linear classifiers of each cell and of the whole image."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,7 @@ from ctxdask.core.boxes import areas
 from ctxdask.core.random import keyed_rng
 from ctxdask.core.scene import Scene, TrainingSet
 from ctxdask.learners.linear import cross_fit
-from ctxdask.localize.cell_features import CellFeatures
+from ctxdask.localize.cell_features import BagOfWords, CellFeatures
 from ctxdask.localize.grid import coverage
 from ctxdask.localize.scoring import TrainingConfig
 from ctxdask.localize.training_data import LabelledGrid, labelled_grids, split_by_presence
@@ -22,19 +22,13 @@ HIDDEN_SHARE = 0.01  # the assumed share of unlabelled cells that belong to the 
 
 
 class _Hyperparameters(NamedTuple):
-    window: int  # the longest side, in cells, of a sample for the "inside" classifier
-    layout_window: int
-    samples: int  # per image with the label
-    other_images: int
-    other_samples: int
-    penalty: float
-    layout_penalty: float
-
-
-_HYPERPARAMETERS = {
-    "sift": _Hyperparameters(6, 3, 80, 150, 12, 0.5, 13.0),
-    "dinov2": _Hyperparameters(1, 1, 120, 1200, 20, 80.0, 300.0),
-}
+    window: int = 6  # the longest side, in cells, of a sample for the "inside" classifier
+    layout_window: int = 3
+    samples: int = 80  # per image with the label
+    other_images: int = 150
+    other_samples: int = 12
+    penalty: float = 0.5
+    layout_penalty: float = 13.0
 
 
 @dataclass(frozen=True)
@@ -73,7 +67,8 @@ def fit_classifiers(
     config: TrainingConfig, label: int | None, training: TrainingSet
 ) -> CellClassifiers | None:
     """The classifiers of one label or, with None, of objectness. None if there is no box to learn from."""
-    features, hyper = config.features, _HYPERPARAMETERS[config.settings.features]
+    features, hyper = config.features, _Hyperparameters()
+    assert isinstance(features, BagOfWords)
     rng = keyed_rng(training.seed, "evidence", "" if label is None else config.labels[label])
     with_label, others = split_by_presence(labelled_grids(training, label, config.eval_settings, features))
     if not with_label:
@@ -100,19 +95,9 @@ def fit_classifiers(
     return CellClassifiers(np.concatenate([inside, layout], axis=1), scene, extent)
 
 
-def add_other_labels(
-    training: TrainingSet, objectness: CellClassifiers | None, *labels: CellClassifiers | None
-) -> CellClassifiers | None:
-    """The evidence for any label, with each label's "inside" as a further output."""
-    if objectness is None:
-        return None
-    rivals = [classifiers.cell[:, :1] for classifiers in labels if classifiers is not None]
-    return replace(objectness, cell=np.concatenate([objectness.cell, *rivals], axis=1))
-
-
 def _fit_inside(
     with_label: list[LabelledGrid], count: int, others: list[LabelledGrid], hyper: _Hyperparameters,
-    features: CellFeatures, rng: np.random.Generator,
+    features: BagOfWords, rng: np.random.Generator,
 ) -> np.ndarray:  # fmt: skip
     samples, targets, folds, unknown = [], [], [], []
     for image in with_label + others:
@@ -135,7 +120,10 @@ def _fit_inside(
         targets.append(target[kept])
         folds.append(np.full(len(kept), image.fold))
         unknown.append((target[kept] == 0) & (kept < unlabelled) & (not image.complete))
-    matrix, target, fold, uncertain = _stacked(samples), *map(np.concatenate, (targets, folds, unknown))
+    matrix, target, fold, uncertain = (
+        sparse.vstack(samples, format="csr"),
+        *map(np.concatenate, (targets, folds, unknown)),
+    )
     models = cross_fit(matrix, target[:, None], fold, hyper.penalty)
     if not uncertain.any():
         return models
@@ -147,7 +135,7 @@ def _fit_inside(
 
 def _fit_layout(
     with_label: list[LabelledGrid], count: int, extent: np.ndarray, hyper: _Hyperparameters,
-    features: CellFeatures, rng: np.random.Generator,
+    features: BagOfWords, rng: np.random.Generator,
 ) -> np.ndarray:  # fmt: skip
     samples, targets = [], []
     for image in with_label:
@@ -158,7 +146,12 @@ def _fit_layout(
         )
     folds = np.repeat([image.fold for image in with_label], count)
     return cross_fit(
-        _stacked(samples), np.vstack(targets), folds, hyper.layout_penalty, logistic=False, iterations=8
+        sparse.vstack(samples, format="csr"),
+        np.vstack(targets),
+        folds,
+        hyper.layout_penalty,
+        logistic=False,
+        iterations=8,
     )
 
 
@@ -177,7 +170,3 @@ def _windows(points: np.ndarray, side: int, shape: tuple[int, int]) -> np.ndarra
     corners = np.floor(points + (1 - side) / 2).astype(np.intp)
     x, y = (np.clip(corners[:, axis, None] + np.arange(side), 0, shape[1 - axis] - 1) for axis in (0, 1))
     return (y[:, :, None] * shape[1] + x[:, None, :]).reshape(len(points), -1)
-
-
-def _stacked(samples: list[Any]) -> Any:
-    return sparse.vstack(samples, format="csr") if sparse.issparse(samples[0]) else np.vstack(samples)
