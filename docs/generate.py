@@ -71,7 +71,7 @@ def store_page() -> list[str]:
         f"# Store format {FORMAT_VERSION}",
         "The groups of `train.zarr`, `apply.zarr` and `index.zarr`; [Results](results.md) has more. In\n"
         "`model.zarr`, each array's meaning is its `long_name`, and the rest is in each group's attributes.",
-        group(f"Result tables: {', '.join(schema.TABLES)}", schema.RANKED, ()),
+        group(f"Result tables: {', '.join(schema.TABLES)}", [*schema.RANKED, schema.CORNER], ()),
         *(group(f"Only in {t.name}", t.columns, ()) for t in schema.TABLES.values() if t.columns),
         f"Beside a variable with the dimension `part`, the strings `part` hold {schema.PART.meaning}.",
         group("images", schema.IMAGES),

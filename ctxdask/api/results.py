@@ -1,24 +1,31 @@
 """A job's results, from Python."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from ctxdask.core.paths import PathLike
-from ctxdask.pipeline.query import frames, output_at, result_reader
+from ctxdask.pipeline.query import frames, output_at, result_reader, row_filters
+from ctxdask.store.results import ResultReader
 
 if TYPE_CHECKING:
+    import dask.dataframe
     import xarray
 
 
-def open(output: PathLike, *, stale: bool = False) -> "xarray.DataTree":
+def open(
+    output: PathLike, *, chunks: int | str | Mapping[str, int] | None = None, stale: bool = False
+) -> "xarray.DataTree":
     """Open a job's output lazily, after checking that none of its objects is missing.
 
     Parameters
     ----------
     output : path or URL
         The job's `output`.
+    chunks : mapping, int or "auto", optional
+        As in xarray: makes the arrays Dask's. ``{}`` takes the stored chunks.
     stale : bool
         Whether to include the groups that the latest job did not make.
 
@@ -40,7 +47,7 @@ def open(output: PathLike, *, stale: bool = False) -> "xarray.DataTree":
         if damage := store.damage(stale=stale):  # xarray would read a missing chunk as zeros
             raise damage[0]
         options = None if store.folder.is_local else {"use_listings_cache": False}
-        how: dict[str, Any] = {"engine": "zarr", "chunks": None, "storage_options": options}
+        how: dict[str, Any] = {"engine": "zarr", "chunks": chunks, "storage_options": options}
         nodes[name] = tree = xarray.open_datatree(store.folder.url, **how)
         for group in store.committed(stale).keys() - tree.children.keys():
             tree[group] = xarray.DataTree(
@@ -52,7 +59,8 @@ def open(output: PathLike, *, stale: bool = False) -> "xarray.DataTree":
 def table(
     output: PathLike, name: str, *, label: str | Sequence[str] = (), image: str | Sequence[str] = (),
     min_score: float | None = None, top: int | None = None, stale: bool = False,
-) -> pd.DataFrame:  # fmt: skip
+    lazy: bool = False,
+) -> "pd.DataFrame | dask.dataframe.DataFrame":  # fmt: skip
     """Read the rows that `ctxdask query` would print.
 
     Parameters
@@ -69,10 +77,12 @@ def table(
         Only the best so many of the rows that pass the other filters.
     stale : bool
         Whether to read a table that the latest job did not make.
+    lazy : bool
+        Whether to return a Dask DataFrame, with a partition for each 65,536 stored rows.
 
     Returns
     -------
-    pandas.DataFrame
+    pandas.DataFrame or dask.dataframe.DataFrame
         One row for each box, best first: `image`, `label`, `score`, the corners `x0`, `y0`, `x1`, `y1` in
         pixels, the table's own columns, and the image's size.
 
@@ -82,4 +92,25 @@ def table(
     ['person', 'person', 'person']
     """
     rows = result_reader(output_at(output), name, stale)
-    return pd.concat(frames(rows, label, image, min_score, top), ignore_index=True)
+    if not lazy:
+        return pd.concat(frames(rows, label, image, min_score, top), ignore_index=True)
+    import dask.dataframe
+
+    if top is not None:
+        return dask.dataframe.from_pandas(
+            pd.concat(frames(rows, label, image, min_score, top), ignore_index=True)
+        )
+    partition = partial(_partition, rows, *row_filters(rows, label, image), min_score)
+    return dask.dataframe.from_map(
+        partition, range(rows.n_chunks), meta=next(frames(rows, top=1)).iloc[:0], label=name
+    )
+
+
+def _partition(
+    rows: ResultReader, labels: Sequence[int], images: Sequence[int], min_score: float | None, chunk: int,
+    columns: list[str] | None = None,
+) -> pd.DataFrame:  # fmt: skip
+    """Dask passes the `columns` that a computation needs."""
+    with_images = columns is None or any(name.startswith("image") for name in columns)
+    frame = pd.DataFrame(next(rows.rows(labels, images, min_score, chunks=[chunk], with_images=with_images)))
+    return frame if columns is None else frame[columns]

@@ -86,7 +86,7 @@ def status(arguments: Namespace) -> int:
     from ctxdask.cli.status import print_status
     from ctxdask.pipeline.query import output_at
 
-    return 0 if print_status(output_at(arguments.output), arguments.verify) else 1
+    return 0 if print_status(output_at(arguments.output), arguments.verify, arguments.json) else 1
 
 
 def query(arguments: Namespace) -> None:

@@ -94,6 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     status = command("status", "show an output's stages, and the images that failed")
     status.add_argument("output", metavar="OUTPUT")
     status.add_argument("--verify", action="store_true", help="check every stored byte")
+    status.add_argument("--json", action="store_true", help="print one JSON object")
 
     query = command("query", "print or export results, best first")
     query.add_argument("output", metavar="OUTPUT")

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from datetime import datetime
 from typing import Any
 
 from tqdm import tqdm
@@ -16,7 +17,7 @@ def say(message: str) -> None:
 
 
 class Progress:
-    """A bar on a terminal; in a log, the same figures as a plain line now and then."""
+    """A bar on a terminal; in a log, the same figures as a timestamped line now and then."""
 
     def __init__(self, title: str, total: int, done: int, unit: str) -> None:
         self._style: dict[str, Any] = {"total": total, "initial": done, "unit": f" {unit}"}
@@ -30,11 +31,10 @@ class Progress:
         now = time.monotonic()
         if self._bar.disable and (now - self._logged > _LOG_SECONDS or self._done == self._style["total"]):
             self._logged = now
-            say(
-                tqdm.format_meter(
-                    self._done, elapsed=now - self._started, prefix=self._title, ncols=0, **self._style
-                )
+            meter = tqdm.format_meter(
+                self._done, elapsed=now - self._started, prefix=self._title, ncols=0, **self._style
             )
+            say(f"{datetime.now().astimezone().isoformat(timespec='seconds')} {meter}")
 
     def close(self) -> None:
         self._bar.close()

@@ -9,7 +9,7 @@ from ctxdask.store.root import Store
 
 
 def copy_stage(source: StoredModel, store: Store) -> GraphStage:
-    key = source.group.required_manifest().key
+    key = Store(source.group.store).manifest_of(source.group).key
 
     def graph(target: Group) -> list[Step]:
         return [Step("copy", lambda: write_model(target, key, source.load(), source.about))]

@@ -44,7 +44,7 @@ def model_attributes(manifest: BlockManifest) -> dict[str, Any]:
 
 @lru_cache(maxsize=8)
 def _load(model: StoredModel) -> Fitted:
-    manifest = model.group.required_manifest()
+    manifest = Store(model.group.store).manifest_of(model.group)
     if identity_of(manifest) != model.identity:
         raise CorruptionError(model.group, None, "it changed while in use")
     return read_model(model.group, manifest)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ctxdask.core.boxes import CORNERS
 from ctxdask.core.fitted import Step
 from ctxdask.execution.runner import GraphStage
 from ctxdask.pipeline.block import ImageBlock
@@ -14,6 +15,8 @@ from ctxdask.pipeline.gather import gather, gather_column, take_in_place
 from ctxdask.store import schema
 from ctxdask.store.group import BlockManifest, Group, fingerprint
 from ctxdask.store.schema import ResultTable, Variable
+
+_VERSION = 2
 
 
 def _label_ranks(label: np.ndarray) -> np.ndarray:
@@ -60,6 +63,7 @@ def _pack(
         values = {**vars(boxes), "image": image, "rank": rank, "label_name": labels}
         yield from schema.fill(schema.RANKED, **values, **_image_columns(blocks, paths, places))
         del boxes, values, image, rank
+        yield schema.CORNER, CORNERS
         if parts:
             yield schema.PART, parts
         for variable in table.columns:
@@ -73,10 +77,18 @@ def pack_stage(
     top: int | None = None, parts: Sequence[str] = (),
 ) -> GraphStage:  # fmt: skip
     """The stage that keeps each label's `top` rows. `parts` names the contributions, if the table has any."""
-    key = fingerprint(dataset.fingerprint([table.source]), top, [column.name for column in schema.RANKED])
+    key = fingerprint(
+        dataset.fingerprint([table.source]), _VERSION, top, [column.name for column in schema.RANKED]
+    )
     blocks, paths = list(dataset.blocks.values()), dataset.part.split.images.paths
 
     def graph(group: Group) -> list[Step]:
         return [Step("pack", partial(_pack, group, key, blocks, paths, table, labels, top, parts))]
 
-    return GraphStage(dataset.store, table.name, key, graph, lambda _: attributes)
+    return GraphStage(
+        dataset.store,
+        table.name,
+        key,
+        graph,
+        lambda _: {**attributes, "coordinates": "label_name image_name"},
+    )

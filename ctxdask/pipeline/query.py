@@ -38,20 +38,26 @@ def frames(
     min_score: float | None = None, top: int | None = None,
 ) -> Iterator[pd.DataFrame]:  # fmt: skip
     """The chosen rows, best first, in batches."""
+    if top is not None and top < 0:
+        raise InputError(f"top must not be negative, and is {top}.")
+    return map(pd.DataFrame, rows.rows(*row_filters(rows, label, image), min_score, top))
+
+
+def row_filters(
+    rows: ResultReader, label: str | Sequence[str], image: str | Sequence[str]
+) -> tuple[list[int], list[int]]:
+    """The table's numbers for labels and images that are given by name."""
     labels, images = _as_sequence(label), _as_sequence(image)
     for name in labels:
         if name not in rows.labels:
             raise InputError(f"There is no label {name!r}; {did_you_mean(name, rows.labels)}")
-    if top is not None and top < 0:
-        raise InputError(f"top must not be negative, and is {top}.")
     # An image is asked for by its name or its file's. One without boxes is not in the table.
     found = [_places(rows, name) or _places(rows, stem(name)) or [-1] for name in images]
     for name in (name for name, places in zip(images, found, strict=True) if places == [-1]):
         if {name, stem(name)}.isdisjoint(row.name for row in live_images(rows.store)):
             examples = format_names([row.name for row in islice(live_images(rows.store), 3)])
             raise InputError(f"There is no image {name!r} under [apply]. Its names are such as {examples}.")
-    batches = rows.rows([rows.labels.index(name) for name in labels], [p[0] for p in found], min_score, top)
-    return (pd.DataFrame(columns) for columns in batches)
+    return [rows.labels.index(name) for name in labels], [positions[0] for positions in found]
 
 
 def _places(rows: ResultReader, name: str) -> list[int]:

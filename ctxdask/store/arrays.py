@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,14 @@ def metadata(
     node = json.loads(objects["zarr.json"].to_bytes())
     node["chunk_key_encoding"]["name"] = ("default", "v2")[generation]
     return node
+
+
+def declaration(name: str, node: Mapping[str, Any]) -> dict[str, Any]:
+    """A numeric array's variable and shape, as a manifest holds them, from its zarr.json."""
+    variable = Variable(
+        name, tuple(node.get("dimension_names") or ()), node["data_type"], node["attributes"]["long_name"]
+    )
+    return {**asdict(variable), "shape": node["shape"]}
 
 
 def encode(variable: Variable, values: np.ndarray, block: int | None) -> Iterator[dict[str, bytes]]:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -142,6 +142,16 @@ class Group:
         """Remove a block's manifest, so that the block is made again."""
         check_fence()
         self._manifests.delete([self._manifest_name(block)])
+
+    def checksums(self, scalars: Collection[str]) -> dict[str, list[int]]:
+        """The size and CRC-32 of each chunk of a whole group, as its manifest would list them."""
+        stored = [path for path in self.folder.entries() if _CHUNKS[self.generation].fullmatch(path)]
+        paths = [path.replace("/", "/c.") if self.generation else path for path in stored]
+        paths = [f"{name}/c" if (name := path.partition("/")[0]) in scalars else path for path in paths]
+        contents = zip(paths, self.folder.read(stored), strict=True)
+        return {
+            path: [len(content), zlib.crc32(content)] for path, content in contents if content is not None
+        }
 
     def sweep(self, manifests: Iterable[BlockManifest]) -> None:
         """Delete the chunks that none of `manifests` holds, and what killed writers left."""

@@ -1,6 +1,6 @@
 """Reading a result table, a chunk at a time and best first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,16 @@ class ResultReader:
     def __len__(self) -> int:
         return self._manifest.shape("score")[0]
 
+    @property
+    def n_chunks(self) -> int:
+        return max(-(-len(self) // TABLE_CHUNK_ROWS), 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A task gets none of the names that have been read."""
+        return {key: value for key, value in vars(self).items() if key != "image_names"} | {
+            "_image_chunks": {}
+        }
+
     @cached_property
     def image_names(self) -> np.ndarray:
         return self._read("image_name")
@@ -55,14 +65,19 @@ class ResultReader:
 
     def rows(
         self, labels: Sequence[int] = (), images: Sequence[int] = (), min_score: float | None = None,
-        top: int | None = None,
+        top: int | None = None, chunks: Iterable[int] | None = None, with_images: bool = True,
     ) -> Iterator[dict[str, Any]]:  # fmt: skip
-        """Columns of the rows that pass every given filter. The first batch may be empty."""
+        """Columns of the rows that pass every given filter. The first batch may be empty.
+
+        With `chunks`, only those chunks of rows are read. Without `with_images`, the images' names and sizes
+        are left out, which saves reading all of them for each chunk.
+        """
         filters = {name: wanted for name, wanted in (("label", labels), ("image", images)) if len(wanted)}
         tested = [*filters, *(["score"] if min_score is not None else [])]
         others = ["image", "label", "score", "box", *(variable.name for variable in self.table.columns)]
         left = len(self) if top is None else top
-        for chunk, start in enumerate(range(0, max(len(self), 1), TABLE_CHUNK_ROWS)):
+        for number, chunk in enumerate(range(self.n_chunks) if chunks is None else chunks):
+            start = chunk * TABLE_CHUNK_ROWS
             columns = self._group.read_chunk(self._manifest, chunk, tested)
             passing = np.ones(min(TABLE_CHUNK_ROWS, len(self) - start), bool)
             if min_score is not None:
@@ -71,17 +86,17 @@ class ResultReader:
             for name, wanted in filters.items():
                 passing &= np.isin(columns[name], wanted)
             kept = np.flatnonzero(passing)[:left]
-            if len(kept) or chunk == 0:
+            if len(kept) or number == 0:
                 columns |= self._group.read_chunk(
                     self._manifest, chunk, [n for n in others if n not in columns]
                 )
-                yield self._named({name: values[kept] for name, values in columns.items()})
+                yield self._named({name: values[kept] for name, values in columns.items()}, with_images)
             left -= len(kept)
             if scores_ran_out or not left:
                 return
 
-    def _named(self, columns: dict[str, np.ndarray]) -> dict[str, Any]:
-        images = self._images(columns["image"])
+    def _named(self, columns: dict[str, np.ndarray], with_images: bool) -> dict[str, Any]:
+        images = self._images(columns["image"] if with_images else columns["image"][:0])
         named = {
             "image": images.pop("image_name"),
             "label": np.array(self.labels, object)[columns["label"]],
@@ -97,4 +112,8 @@ class ResultReader:
                 named[variable.name] = values.astype(object) if variable.dtype == "str" else values
         if self.table.baseline:  # only a detector can give boxes on an image that failed
             named["image_failed"] = failed
-        return named | images
+        return {
+            name: values
+            for name, values in (named | images).items()
+            if with_images or not name.startswith("image")
+        }

@@ -11,6 +11,7 @@ from ctxdask.store import arrays
 from ctxdask.store.group import Block, BlockManifest, CorruptionError, Group, fingerprint
 
 FORMAT_VERSION = 2
+_NOT_NOTES = "fingerprint", "identity", "content", "blocks_done", "generation"  # of a model's attributes
 
 
 def _group_node(attributes: Mapping[str, Any], members: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -102,7 +103,28 @@ class Store:
         if (attributes := (root.stale | root.committed).get(name)) is None:
             raise StoreError(f"{self.folder} holds no finished {name!r}. Run a job that makes it.")
         group = self.group(name, attributes.get("generation", 0))
-        return group, group.required_manifest()
+        return group, self.manifest_of(group)
+
+    def manifest_of(self, group: Group) -> BlockManifest:
+        """A whole group's manifest. That of a model copied without its hidden files is made again."""
+        if manifest := group.manifest():
+            return manifest
+        root = self._required_root()
+        attributes = dict(root.committed.get(group.name, {}))
+        if "identity" in attributes and not self.folder.exists(".marks"):
+            nodes = {
+                path.partition("/")[2]: node
+                for path, node in root.nodes.items()
+                if path.startswith(f"{group.name}/")
+            }
+            variables = {name: arrays.declaration(name, node) for name, node in nodes.items()}
+            notes = {key: value for key, value in attributes.items() if key not in _NOT_NOTES}
+            objects = group.checksums([name for name, node in nodes.items() if not node["shape"]])
+            manifest = BlockManifest(attributes["fingerprint"], variables, objects, notes)
+            if _content({None: manifest}) != attributes["content"]:
+                raise CorruptionError(group, None, "its arrays are not those that were committed")
+            return manifest
+        return group.required_manifest()
 
     def damage(self, verify: bool = False, stale: bool = False) -> list[CorruptionError]:
         """What is wrong with the committed groups. With `verify`, every byte is checked."""

@@ -84,6 +84,7 @@ RANKED = (
     Variable("image_failed", ("images",), "bool", "true if the image failed, so its boxes had no context"),
 )
 
+CORNER = Variable("corner", ("corner",), "str", "the name of each of a box's coordinates")
 PART = Variable("part", ("part",), "str", "the name of each contribution")
 
 

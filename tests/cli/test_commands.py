@@ -91,6 +91,9 @@ def test_status_tells_done_from_stale(cli, finished):
     code, out, _ = cli("status", finished.output, "--verify")
     states = dict(line.split() for line in out.splitlines() if line.startswith("  "))
     assert (code, states["apply.zarr/rescored"], states["apply.zarr/found"]) == (0, "done", "stale")
+    status = json.loads(cli("status", finished.output, "--json")[1])
+    assert (status["state"], status["failed"]) == ("finished", [])
+    assert {path: group["state"] for path, group in status["groups"].items()} == states
 
 
 def test_set_overrides_keys(cli, finished):

@@ -31,7 +31,7 @@ def only(each, rows, **changes):
 
 
 # Random negatives teach little about a box's edges, least of all where the background averages to 0.
-@pytest.mark.parametrize(("settings", "least"), list(zip(MODELS, [0.9, 0.9, 0.5, 0.1], strict=True)), ids=str)
+@pytest.mark.parametrize(("settings", "least"), list(zip(MODELS, [0.9, 0.5, 0.1], strict=True)), ids=str)
 def test_planted_objects_are_found_by_a_model_of_arrays_and_json(settings, least):
     fitted = train(KNOWN, **settings | {"theta": (0.2, 0.5)})
     assert average_precision(fitted) > least
