@@ -8,28 +8,15 @@ from ctxdask.fewshot.background import Background
 from ctxdask.fewshot.cells import normalise
 from ctxdask.fewshot.linear import fit_logistic
 
-H = dict(
-    qk=8,
-    qa=2,
-    q0=0.2,
-    q1=0.2,
-    tau=0.4,
-    pos=0.9,
-    neg=0.1,
-    lp=0.6,
-    ln=0.5,
-    lu=3,
-    cut=0.75,
-    tl=1.0,
-    nu=150,
-    npos=300,
-    nneg=500,
-)
-_SHAPE_SPREAD = np.array([0.5, 0.5])  # expected, of the log side and the log aspect
+_EXPANSION_IMAGES = 16
+_TRUSTED = 0.38, 0.58  # the cosines to the examples at which a region starts to count as one, and fully does
+_KERNEL_WIDTH = 0.4
+_RIGHT, _WRONG = 0.75, 0.1  # the likeness that a right box should have, and a wrong one at most
+_SHAPE_SPREAD = 0.5  # expected, of the log side and the log aspect
 
 
 class Appearance(NamedTuple):
-    """A box's likeness to the label is its cosine to a prototype, plus a kernel ridge regression of the rest."""
+    """A box's likeness is its cosine to a prototype, plus a kernel ridge regression of what that leaves."""
 
     prototype: np.ndarray  # (axes,)
     anchors: np.ndarray  # (n, axes): boxes of the label, and others that resemble them
@@ -37,12 +24,13 @@ class Appearance(NamedTuple):
     shape: np.ndarray  # (2, 2): the mean, then the precision, of a box's log side and log aspect
     token_filter: np.ndarray  # (TOKEN + 1,): on class tokens, then the intercept
 
-    def cues(self, vectors: np.ndarray, shapes: np.ndarray) -> np.ndarray:
-        """For `describe_boxes` and `box_shapes`: the cosine, the kernel term, and a log density of the shape."""
-        density = -np.log1p((shapes - self.shape[0]) ** 2 * self.shape[1] / 3).sum(axis=1)
-        return np.column_stack(
-            [vectors @ self.prototype, _kernel(vectors, self.anchors) @ self.coefficients, density]
-        )
+    def likeness(self, vectors: np.ndarray) -> np.ndarray:
+        """The cosine and the kernel term of each of (..., axes) unit vectors."""
+        return np.stack([vectors @ self.prototype, _kernel(vectors, self.anchors) @ self.coefficients], -1)
+
+    def shape_density(self, boxes: np.ndarray) -> np.ndarray:
+        """At most 0: a heavy-tailed log density of the sides and aspects of boxes in cells."""
+        return -np.log1p((box_shapes(boxes) - self.shape[0]) ** 2 * self.shape[1] / 3).sum(axis=1)
 
 
 def box_shapes(boxes: np.ndarray) -> np.ndarray:
@@ -59,66 +47,56 @@ def fit_appearance(
 
     `tokens` are the class tokens of images known to hold the label, or not to, as `holds` says.
     """
-    prototype = _expanded(positives, background.region_boxes)
-    anchors, coefficients = _fit_residuals(prototype, positives, negatives, background)
+    prototype = _expand_query(positives, background.region_boxes)
+    anchors, coefficients = _fit_residuals(prototype, positives, negatives, background.region_boxes)
     shape = np.zeros((2, 2))
     if count := len(shapes):
-        variances = (shapes.var(axis=0) * count + 2 * _SHAPE_SPREAD**2) / (count + 1) * (1 + 1 / count)
+        variances = (shapes.var(axis=0) * count + 2 * _SHAPE_SPREAD**2) / count
         shape = np.array([shapes.mean(axis=0), 1 / variances])
-    token_filter = _fit_token_filter(tokens, holds, background)
-    return Appearance(
-        *(a.astype(np.float32) for a in (prototype, anchors, coefficients, shape, token_filter))
-    )
+    arrays = prototype, anchors, coefficients, shape, _fit_token_filter(tokens, holds, background)
+    return Appearance(*(array.astype(np.float32) for array in arrays))
 
 
-def _expanded(positives: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    """The examples' mean, helped by the collection's most similar regions as far as they are similar."""
-    prototype = normalise(positives.mean(axis=0))
+def _expand_query(positives: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """The examples' mean, helped by the collection's most similar regions.
+
+    Only close ones count, since the sample may hold look-alikes and no object of the label.
+    """
+    prototype = mean = normalise(positives.mean(axis=0))
     for _ in range(2):
         cosines = regions @ prototype
-        images = np.argsort(-cosines.max(axis=1), kind="stable")[: H["qk"]]
+        images = np.argsort(-cosines.max(axis=1), kind="stable")[:_EXPANSION_IMAGES]
         nearest = regions[images, cosines[images].argmax(axis=1)]
-        trust = np.clip((nearest @ normalise(positives.mean(axis=0)) - H["q0"]) / H["q1"], 0, 1)
-        prototype = normalise(
-            positives.sum(axis=0) + H["qa"] / len(positives) ** 0.5 * trust @ nearest / H["qk"]
-        )
+        trust = np.interp(nearest @ mean, _TRUSTED, (0, 2 / _EXPANSION_IMAGES / len(positives) ** 0.5))
+        prototype = normalise(positives.sum(axis=0) + trust.astype(np.float32) @ nearest)
     return prototype
 
 
 def _fit_residuals(
-    prototype: np.ndarray, positives: np.ndarray, negatives: np.ndarray, background: Background
+    prototype: np.ndarray, positives: np.ndarray, negatives: np.ndarray, regions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     def hardest(vectors: np.ndarray, count: int) -> np.ndarray:
-        """Denser towards the most similar."""
+        """A sample that is densest among those most like the prototype."""
         order = np.argsort(-(vectors @ prototype), kind="stable")[: 8 * count]
-        if len(order) > count:
-            order = order[
-                np.arange(count) + (np.linspace(0, 1, count) ** 3 * (len(order) - count)).astype(int)
-            ]
+        if (spare := len(order) - count) > 0:
+            order = order[np.arange(count) + (np.linspace(0, 1, count) ** 3 * spare).astype(int)]
         return vectors[order]
 
-    # A region of the collection may be the label, so it is a doubtful negative, and none if it is too like it.
-    regions = background.region_boxes.reshape(-1, len(prototype))
-    others = normalise(positives.sum(axis=0) - positives)
-    level = np.median((positives * others).sum(axis=1)) if len(positives) > 2 else 0.5
-    groups = (
-        (positives[:: -(-len(positives) // H["npos"])], H["pos"], H["lp"]),
-        (hardest(negatives, H["nneg"]), H["neg"], H["ln"]),
-        (
-            hardest(regions[regions @ prototype < H["cut"] * level], H["nu"]),
-            H["neg"],
-            H["lu"] * (1 + 10 / len(positives) ** 2),
-        ),
-    )
-    anchors = np.vstack([vectors for vectors, _, _ in groups]).astype(np.float16).astype(np.float32)
-    targets, noise = np.repeat([group[1:] for group in groups], [len(group[0]) for group in groups], axis=0).T
+    # A region of the collection may be the label. So it is a noisy negative, and none if it is too like it.
+    count, regions = len(positives), regions.reshape(-1, len(prototype))
+    left_out = (positives * normalise(positives.sum(axis=0) - positives)).sum(axis=1)
+    unlike = regions[regions @ prototype < 0.65 * (np.median(left_out) if count > 2 else 0.5)]
+    groups = positives[:: -(-count // 300)], hardest(negatives, 500), hardest(unlike, 150)
+    sizes = [len(group) for group in groups]
+    anchors = np.vstack(groups).astype(np.float16).astype(np.float32)  # as they are stored
     cosines = anchors @ prototype
-    residuals = np.where(targets > 0.5, targets - cosines, np.minimum(targets - cosines, 0))
+    residuals = np.append(_RIGHT - cosines[: sizes[0]], np.minimum(_WRONG - cosines[sizes[0] :], 0))
+    noise = np.repeat([0.6, 0.5, 3 + 30 / count**2], sizes)
     return anchors, np.linalg.solve(_kernel(anchors, anchors) + np.diag(noise), residuals)
 
 
 def _kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.exp((first @ second.T - 1) / np.float32(H["tau"]))
+    return np.exp((first @ second.T - 1) / _KERNEL_WIDTH)
 
 
 def _fit_token_filter(tokens: np.ndarray, holds: np.ndarray, background: Background) -> np.ndarray:
@@ -127,6 +105,6 @@ def _fit_token_filter(tokens: np.ndarray, holds: np.ndarray, background: Backgro
     direction = normalise(vectors[holds].mean(axis=0))
     if not holds.all():
         weights = np.where(holds, 1, min(1, 5 * holds.sum() / (~holds).sum()))
-        direction = normalise(fit_logistic(vectors, holds, weights, 0.1 * H["tl"], 6 * direction)[:-1])
+        direction = normalise(fit_logistic(vectors, holds, weights, 0.1, 6 * direction)[:-1])
     slopes = background.fitted["token_axes"] @ direction
     return np.append(slopes, -background.fitted["token_mean"] @ slopes)

@@ -9,6 +9,7 @@ from ctxdask.core.scene import Scene
 from ctxdask.fewshot.background import Background
 from ctxdask.fewshot.cells import CELL_LAYER, cells_per_pixel, normalise, pool_boxes
 from ctxdask.fewshot.channels import image_channels, label_channels
+from ctxdask.fewshot.edges import grow
 from ctxdask.fewshot.evidence import Evidence
 from ctxdask.fewshot.network import CellBoxes, predict
 from ctxdask.fewshot.proposals import iou_table, propose
@@ -49,12 +50,6 @@ class Proposals(NamedTuple):
         ])  # fmt: skip
 
 
-def grow(boxes: np.ndarray, growth: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Boxes with their sides multiplied by ``exp(growth)``, within the grid."""
-    margins = (boxes[:, 2:] - boxes[:, :2]) * np.expm1(growth, dtype=np.float32) / 2
-    return np.clip(boxes + np.hstack([-margins, margins]), 0, np.float32(shape[::-1] * 2))
-
-
 class Image:
     """A scene, with the work that its labels share done once."""
 
@@ -66,6 +61,14 @@ class Image:
         self.cells = background.cells.unit(self.stored)
         generic = self.stored.reshape(-1, self.stored.shape[2]) @ background.fitted["generic"]
         self._inputs = generic.reshape(*self.shape, -1), self.cells, *image_channels(self.cells)
+
+    def in_pixels(self, boxes: np.ndarray) -> np.ndarray:
+        """Boxes in cells, to a hundredth of a pixel."""
+        return np.minimum((boxes / self.scale).round(2), (self.scene.width, self.scene.height) * 2)
+
+    def cosines(self, evidence: Evidence) -> np.ndarray:
+        """(rows, columns, 1): each cell's cosine to the examples' mean cell."""
+        return self.cells @ evidence.filters[:-1, :1]
 
     def propose(self, evidence: Evidence, count: int = PROPOSALS) -> Proposals:
         """Run the network for one label."""

@@ -13,10 +13,11 @@ from ctxdask.fewshot.appearance import Appearance, box_shapes, fit_appearance
 from ctxdask.fewshot.background import Background
 from ctxdask.fewshot.candidates import describe_boxes
 from ctxdask.fewshot.cells import CELL_LAYER, TOKEN_LAYER, cells_per_pixel
+from ctxdask.fewshot.edges import fit_growth, fit_shifts
 from ctxdask.fewshot.evidence import Evidence, fit_evidence, shows_size
-from ctxdask.fewshot.score import DEFAULT_WEIGHTS, IMAGE, LabelModel, image_cues, region_filter
-from ctxdask.fewshot.summary import summary_of
-from ctxdask.fewshot.trials import Judged, fit_growth, judge, run_trial
+from ctxdask.fewshot.score import DEFAULT_WEIGHTS, LOCAL, LabelModel, box_cues, image_cues, region_filter
+from ctxdask.fewshot.summary import TOKEN, summary_of
+from ctxdask.fewshot.trials import Judged, judge, matched_pairs, run_trial
 from ctxdask.fewshot.weighting import HeldOut, Outcomes, fit_calibration, fit_weights
 
 FOLDS = 3
@@ -24,7 +25,10 @@ _FEWEST_FOR_FOLDS = 12  # completely labelled images with the label
 _EVIDENCE_IMAGES = 240  # with the label, and as many without
 _QUICK_TRIALS = 10
 _TRIALS = 120, 70, 20  # images with the label; those most like them without it; others
-L = dict(margin=0.05, q=0.985, wrong=0.3)
+_WRONG_IOU = 0.3
+_KNEE = 0.985  # of the sampled images lie below the ceiling's knee
+_MARGIN = 0.1  # of the ceiling over a usual best box there. More costs less accuracy, and opens more images
+_WELL_PLACED = np.array([-0.5, -0.3, -0.2, 3.0, 0.3, 0, 0, 0.1])  # a good box's cues, from shape to ring
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,12 @@ class Options:
     """The settings that training reads."""
 
     weights: str
-    thetas: tuple[float, ...]
+    thetas: tuple[float, ...]  # the first serves until there is enough to choose by
     iou: float
 
 
 class Labelled(NamedTuple):
-    """The training images in the order of a hash of their names, with their boxes described for every label."""
+    """The training images in the order of a hash of their names, and their boxes of every label."""
 
     order: np.ndarray  # positions in the training set
     summaries: np.ndarray
@@ -107,41 +111,48 @@ class LabelLearner:
         """None if the label has no counted box."""
         if not self.holds.any():
             return None
-        evidence, options = self._evidence(self.every), self.options
-        weights, theta, outcomes = DEFAULT_WEIGHTS.copy(), 0, None
+        evidence, options, known = (
+            self._evidence(self.every),
+            self.options,
+            self.holds & self.labelled.complete,
+        )
+        weights, theta = DEFAULT_WEIGHTS.copy(), 0
         if options.weights == "none":
             weights[-3:] = 0
-        thorough = (self.holds & self.labelled.complete).sum() >= _FEWEST_FOR_FOLDS
-        if thorough:
-            images, sample_weight = self._choose_images()
-            folds = np.zeros(len(self.every), int)
-            for group in (self.holds & self.labelled.complete, ~(self.holds & self.labelled.complete)):
-                folds[group] = np.arange(group.sum()) % FOLDS
-            fitted = [self._evidence(folds != fold) for fold in range(FOLDS)]
-            evidences = [fitted[fold] for fold in folds[images]]
-        else:
-            images = np.flatnonzero(self.holds)[:_QUICK_TRIALS]
-            evidences = [evidence] * len(images)
-        trials = [
-            run_trial(self.examples[n], self.label, e, self.background)
-            for n, e in zip(images, evidences, strict=True)
-        ]
-        growth = fit_growth(trials)
-        judged = judge(trials, growth, options.thetas, self.background)
-        appearance = self._appearance(self.every, judged, images)
-        if thorough:
-            held_out = self._held_out(judged, images, folds, sample_weight)
-            if options.weights != "fixed":
-                weights, theta = fit_weights(held_out, weights, options.iou)
+        if known.sum() < _FEWEST_FOR_FOLDS:
+            tried = np.flatnonzero(self.holds)[:_QUICK_TRIALS]
+            judged, growth = self._try(tried, [evidence] * len(tried))
+            return Learned(self._model(evidence, growth, judged, tried, weights, theta, shifted=False), None)
+
+        folds = (np.where(known, known.cumsum(), (~known).cumsum()) % FOLDS).astype(int)
+        evidences = [self._evidence(folds != fold) for fold in range(FOLDS)]
+        tried, sample_weight = self._choose_images()
+        judged, growth = self._try(tried, [evidences[fold] for fold in folds[tried]])
+        held_out = self._held_out(judged, tried, folds, sample_weight)
+        if options.weights != "fixed":
+            weights, theta = fit_weights(held_out, weights, options.iou)
+        model = self._model(evidence, growth, judged, tried, weights, theta, shifted=True)
+        return Learned(model, fit_calibration(held_out, model, theta, options.iou))
+
+    def _try(self, images: np.ndarray, evidences: list[Evidence]) -> tuple[Judged, np.ndarray]:
+        pairs = zip(images, evidences, strict=True)
+        trials = [run_trial(self.examples[n], self.label, evidence, self.background) for n, evidence in pairs]
+        growth = fit_growth(*matched_pairs(trials))
+        return judge(trials, growth, self.options.thetas, self.background), growth
+
+    def _model(
+        self, evidence: Evidence, growth: np.ndarray, judged: Judged, tried: np.ndarray, weights: np.ndarray,
+        theta: int, *, shifted: bool,
+    ) -> LabelModel:  # fmt: skip
+        appearance, right = self._appearance(self.every, judged, tried), (judged.iou > 0.5) & shifted
+        shifts = fit_shifts(judged.edge_features[right], judged.box[right], judged.nearest[right])
         model = LabelModel(
-            evidence, appearance, growth, np.array(options.thetas[theta]), weights,
-            region_filter(appearance, self.background), np.array([0, np.inf]),
+            evidence, appearance, growth, shifts, np.array(self.options.thetas[theta]), weights,
+            region_filter(appearance.prototype, self.background), np.array([0, np.inf]),
         )  # fmt: skip
-        if options.weights != "none":
-            model = model._replace(ceiling=self._fit_ceiling(model, judged, theta))
-        if thorough:
-            outcomes = fit_calibration(held_out, model, theta, options.iou)
-        return Learned(model, outcomes)
+        if self.options.weights == "none":
+            return model
+        return model._replace(ceiling=self._fit_ceiling(model, judged, theta))
 
     def _images_with(self, boxes: np.ndarray) -> np.ndarray:
         return np.bincount(self.labelled.image[boxes], minlength=len(self.examples)) > 0
@@ -160,7 +171,7 @@ class LabelLearner:
     def _appearance(self, images: np.ndarray, judged: Judged, tried: np.ndarray) -> Appearance:
         labelled = self.labelled
         right, wrong = self.right & images[labelled.image], self.wrong & images[labelled.image]
-        mistakes = judged.vectors[(judged.iou < L["wrong"]) & images[tried[judged.trial]]]
+        mistakes = judged.vectors[(judged.iou < _WRONG_IOU) & images[tried[judged.trial]]]
         known, shapes = (self.holds | self.lacks) & images, labelled.shapes[right]
         return fit_appearance(
             labelled.vectors[right], np.vstack([labelled.vectors[wrong], mistakes]),
@@ -169,10 +180,9 @@ class LabelLearner:
 
     def _choose_images(self) -> tuple[np.ndarray, np.ndarray]:
         """Completely labelled images to try the network on, and how many images each stands for."""
-        prototype = self.labelled.vectors[self.right].mean(axis=0)
-        slopes = self.background.boxes.axes @ prototype
-        lacking = np.flatnonzero(self.lacks)
-        likeness = best_regions(self.labelled.summaries[lacking], slopes)
+        prototype, lacking = self.labelled.vectors[self.right].mean(axis=0), np.flatnonzero(self.lacks)
+        filters = region_filter(prototype, self.background), np.zeros(TOKEN + 1)
+        likeness = image_cues(self.labelled.summaries[lacking], *filters)[:, 0, 0]
         hard = lacking[np.argsort(-likeness, kind="stable")[: _TRIALS[1]]]
         groups = np.flatnonzero(self.holds & self.labelled.complete), hard, np.setdiff1d(lacking, hard)
         chosen = [group[:most] for group, most in zip(groups, _TRIALS, strict=True)]
@@ -186,47 +196,28 @@ class LabelLearner:
         self, judged: Judged, images: np.ndarray, folds: np.ndarray, sample_weight: np.ndarray
     ) -> HeldOut:
         """Every proposal's cues, from models that never saw its image."""
-        own, whole = np.empty((len(judged.trial), 3)), np.empty((len(images), 2))
+        own, whole = np.empty((len(judged.trial), len(DEFAULT_WEIGHTS) - 3)), np.empty((len(images), 2))
         for fold in range(FOLDS):
-            appearance = self._appearance(folds != fold, judged, images)
-            held = folds[images] == fold
+            appearance, held = self._appearance(folds != fold, judged, images), folds[images] == fold
             rows = held[judged.trial]
-            own[rows] = appearance.cues(judged.vectors[rows], judged.shapes[rows])
-            filters = region_filter(appearance, self.background)[None], appearance.token_filter[None]
+            own[rows] = box_cues(appearance, judged.vectors[rows], judged.box[rows], judged.qualities[rows])
+            filters = region_filter(appearance.prototype, self.background), appearance.token_filter
             whole[held] = image_cues(self.labelled.summaries[images[held]], *filters)[:, 0]
-        return HeldOut(judged, np.hstack([own, judged.qualities]), whole, folds[images], sample_weight)
+        return HeldOut(judged, own, whole, folds[images], sample_weight)
 
     def _fit_ceiling(self, model: LabelModel, judged: Judged, theta: int) -> np.ndarray:
-        """The ceiling is what a well-placed box would score on the likeliest regions of the collection's sample."""
-        summaries, weights = self.background.fitted["summaries"], model.weights
-        region = image_cues(summaries, model.region_filter[None], model.appearance.token_filter[None])[
-            :, 0, 0
-        ]
-        high = np.quantile(region, L["q"])
+        """The knee, and a little more than a well-placed box would score on the likeliest sampled regions."""
+        appearance, weights = model.appearance, model.weights[LOCAL]
+        summaries = self.background.fitted["summaries"]
+        region = image_cues(summaries, model.region_filter, appearance.token_filter)[:, 0, 0]
+        knee = np.quantile(region, _KNEE)
         likeliest = np.argsort(-region, kind="stable")[: max(8, len(region) // 33)]
-        vectors = self.background.region_boxes[likeliest]
-        flat = vectors.reshape(-1, vectors.shape[2])
-        likeness = (model.appearance.cues(flat, np.zeros((len(flat), 2)))[:, :2] @ weights[:2]).reshape(
-            vectors.shape[:2]
+        likeness = (appearance.likeness(self.background.region_boxes[likeliest]) @ weights[:2]).max(axis=1)
+        likeness = np.median(likeness - 0.5 * (region[likeliest] - knee))
+
+        cues = np.column_stack(
+            [appearance.shape_density(judged.box), judged.qualities, judged.rings[:, theta]]
         )
-        likeness = np.median(likeness.max(axis=1) - 0.5 * (region[likeliest] - high))
-        shape = model.appearance.cues(judged.vectors, judged.shapes)[:, 2]
-        placing = (
-            np.column_stack([shape, judged.qualities, judged.rings[:, theta]]) @ weights[2 : IMAGE.start]
-        )
-        best = np.full(judged.trial.max(initial=0) + 1, -np.inf)
-        right = judged.iou >= 0.5
-        np.maximum.at(best, judged.trial[right], placing[right])
-        usual = _WELL_PLACED @ weights[2 : IMAGE.start]
-        return np.array([high, likeness + np.median([*best[np.isfinite(best)], usual, usual]) + L["margin"]])
-
-
-_WELL_PLACED = np.array(
-    [-0.5, -0.3, -0.2, 3.0, 0.3, 0, 0, 0.1]
-)  # a good box's cues, from its shape to its ring
-
-
-def best_regions(summaries, slopes):
-    from ctxdask.fewshot.summary import CHANNELS, TOKEN, apply_filters, resized
-
-    return apply_filters(summaries, resized(slopes, CHANNELS)[None], np.zeros((1, TOKEN)))[0][:, 0]
+        placing, right = cues @ weights[2:], judged.iou >= 0.5
+        best = [placing[right & (judged.trial == trial)].max() for trial in np.unique(judged.trial[right])]
+        return np.array([knee, likeness + np.median([*best, *[_WELL_PLACED @ weights[2:]] * 2]) + _MARGIN])

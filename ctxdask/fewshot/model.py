@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes, pairwise_iou
+from ctxdask.core.boxes import Boxes, areas, pairwise_iou
 from ctxdask.core.fitted import Fitted
 from ctxdask.core.scene import Scene
 from ctxdask.fewshot.background import Background
@@ -14,7 +14,7 @@ from ctxdask.fewshot.cells import CELL_LAYER, TOKEN_LAYER
 from ctxdask.fewshot.linear import sigmoid
 from ctxdask.fewshot.parameters import label_model
 from ctxdask.fewshot.proposals import MAX_IOU, suppress, vote
-from ctxdask.fewshot.score import BOX, CUES, IMAGE, RING, image_cues, image_part
+from ctxdask.fewshot.score import BOX, CUES, IMAGE, LOCAL, RING, image_cues, image_part
 from ctxdask.fewshot.summary import summary_of
 
 PER_IMAGE = 100
@@ -93,31 +93,27 @@ class Searcher:
         image, summary = Image(scene, self.background), summary_of(scene)[None]
         given = np.empty((0, 4)) if boxes is None else np.asarray(boxes, np.float64).reshape(-1, 4)
         in_cells = np.clip(given * image.scale, 0, image.shape[::-1] * 2).astype(np.float32)
-        for label in sorted(
-            self.models.keys() if labels is None else self.models.keys() & set(map(int, labels))
-        ):
+        wanted = self.models.keys() if labels is None else self.models.keys() & set(map(int, labels))
+        for label in sorted(wanted):
             model = self.models[label]
-            whole = image_cues(summary, model.region_filter[None], model.appearance.token_filter[None])[0]
+            whole = image_cues(summary, model.region_filter, model.appearance.token_filter)[0]
             proposals = model.propose(image, max(per_image, PROPOSALS))
-            cues = model.local_cues(image, proposals, proposals.box)
-            best = (cues @ model.weights[: IMAGE.start]).max(initial=np.finfo(np.float32).min)
-            pixels = np.minimum((proposals.box / image.scale).round(2), (scene.width, scene.height) * 2)
-            found = self._scored(label, pixels, cues, whole, best)
-            order = found.boxes.ranking()
-            if judged is not None:
-                seen = pairwise_iou(pixels[order], judged.box[judged.label == label])
-                order = order[seen.max(axis=1, initial=0) <= MAX_IOU]
-            found = found.take(order[suppress(pixels[order], MAX_IOU, per_image)])
+            cues, mended = model.examine(image, proposals, proposals.box)
+            best = (cues @ model.weights[LOCAL]).max(initial=np.finfo(np.float32).min)
+            found = self._scored(label, image.in_pixels(mended), cues, whole, best)
+            found = found.take(_best_apart(found.boxes, judged, per_image))
             if len(given):
-                scored = self._scored(label, given, model.local_cues(image, proposals, in_cells), whole, best)
-                yield Opinion(label, scored, found, vote(in_cells, proposals.voters) / image.scale)
+                cues = model.examine(image, proposals, in_cells)[0]
+                mended = model.examine(image, proposals, vote(in_cells, proposals.voters))[1]
+                scored = self._scored(label, given, cues, whole, best)
+                yield Opinion(label, scored, found, image.in_pixels(mended))
             else:
                 yield Opinion(label, found.take(np.empty(0, int)), found, given)
 
     def _scored(
         self, label: int, pixels: np.ndarray, cues: np.ndarray, whole: np.ndarray, best: float
     ) -> Scored:
-        """`whole` is the image's (1, 2) cues, and `best` the highest sum of box and ring among its proposals."""
+        """`whole` is the image's (1, 2) cues, and `best` its proposals' highest sum of box and ring."""
         model, (slope, intercept) = self.models[label], self._lines[label]
         cues = np.hstack([cues, np.broadcast_to(whole, (len(cues), 2))])
         box, ring, context = (cues[:, part] @ model.weights[part] for part in (BOX, RING, IMAGE))
@@ -131,3 +127,13 @@ class Searcher:
     def _final(self, label: int, raw: np.ndarray) -> np.ndarray:
         slope, intercept = self._lines[label]
         return sigmoid(slope * raw + intercept) if self.calibrated else raw
+
+
+def _best_apart(boxes: Boxes, judged: Boxes | None, count: int) -> np.ndarray:
+    """The rows of one label's best boxes that overlap no better or judged one."""
+    order = boxes.ranking()
+    order = order[areas(boxes.box[order]) > 0]
+    if judged is not None and len(order):
+        seen = pairwise_iou(boxes.box[order], judged.box[judged.label == boxes.label[0]])
+        order = order[seen.max(axis=1, initial=0) <= MAX_IOU]
+    return order[suppress(boxes.box[order], MAX_IOU, count)]

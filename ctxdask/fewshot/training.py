@@ -35,7 +35,7 @@ def training_steps(
     `projection` made the stored cells. `background` is the collection's `fit_background`; without it, one is
     fitted on the training set's unlabelled scenes, or else on its examples.
     """
-    thetas = tuple(np.atleast_1d(settings.theta).tolist()) if settings else (0.2, 0.5)
+    thetas = tuple(sorted(np.atleast_1d(settings.theta if settings else (0.2, 0.5)).tolist(), reverse=True))
     options = Options(settings.weights if settings else "learned", thetas, rule.iou if rule else 0.5)
     min_height = rule.min_height if rule else 0
     keys = tuple(f"label-{label}" for label in range(len(labels)))

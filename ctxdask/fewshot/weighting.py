@@ -6,11 +6,13 @@ import numpy as np
 
 from ctxdask.fewshot.linear import fit_logistic, sigmoid
 from ctxdask.fewshot.proposals import MAX_IOU, suppress
-from ctxdask.fewshot.score import IMAGE, LabelModel, image_part
+from ctxdask.fewshot.score import IMAGE, LOCAL, LabelModel, image_part
 from ctxdask.fewshot.trials import Judged
 
 _LOGITS = 8.0  # in a unit of score
-W = dict(pen=2.0, soft=0.2, rounds=2)
+_PRECISIONS = np.array(
+    [0.5, 0.5, 8, 8, 8, 8, 2, 2, 2, 0.5, 0.5, 0.5]
+)  # of each cue's weight about its default
 
 
 class HeldOut(NamedTuple):
@@ -40,7 +42,7 @@ class HeldOut(NamedTuple):
             own = own[suppress(judged.box[own], MAX_IOU, len(own))]
             iou = judged.iou[own]
             hits = np.flatnonzero(iou >= min_iou)
-            iou[np.delete(hits, np.unique(judged.nearest[own[hits]], return_index=True)[1])] = 0
+            iou[np.delete(hits, np.unique(judged.nearest[own[hits]], axis=0, return_index=True)[1])] = 0
             rows.append(own[~np.isnan(iou)])
             ious.append(iou[~np.isnan(iou)])
         return np.concatenate(rows), np.concatenate(ious)
@@ -63,16 +65,13 @@ def fit_weights(held_out: HeldOut, defaults: np.ndarray, min_iou: float) -> tupl
     """
     used = slice(None) if defaults[-3] else slice(-3)
     weights, theta = defaults.copy(), 0
-    for _ in range(W["rounds"]):  # which boxes are suppressed depends on the weights
+    for _ in range(2):  # which boxes are suppressed depends on the weights
         rows, iou = held_out.reported(held_out.cues(theta) @ weights, min_iou)
-        wanted = np.clip(0.6 + 0.5 * (iou - min_iou) / W["soft"], 0, 1)
+        wanted = np.clip((iou - min_iou) / 0.4, 0, 1)
         sample_weight, fits = held_out.sample_weight[held_out.judged.trial[rows]], []
-        sample_weight = sample_weight / held_out.sample_weight[0]
         for ring in range(held_out.judged.rings.shape[1]):
             cues = held_out.cues(ring)[rows, used]
-            line = fit_logistic(
-                cues, wanted, sample_weight, W["pen"] * _SPREADS[used] ** 2, _LOGITS * defaults[used]
-            )
+            line = fit_logistic(cues, wanted, sample_weight, _PRECISIONS[used], _LOGITS * defaults[used])
             logits = cues @ line[:-1] + line[-1]
             fits.append((sample_weight @ (np.logaddexp(0, logits) - wanted * logits), ring, line[:-1]))
         _, theta, weights[used] = min(fits, key=lambda fit: fit[:2])
@@ -80,13 +79,10 @@ def fit_weights(held_out: HeldOut, defaults: np.ndarray, min_iou: float) -> tupl
     return weights, theta
 
 
-_SPREADS = np.array([0.5, 0.5, 2, 2, 2, 2, 1, 1, 1, 0.5, 0.5, 0.5])
-
-
 def fit_calibration(held_out: HeldOut, model: LabelModel, theta: int, min_iou: float) -> Outcomes:
     """Platt scaling of the final scores."""
     trial, weights = held_out.judged.trial, model.weights
-    local = held_out.cues(theta)[:, : IMAGE.start] @ weights[: IMAGE.start]
+    local = held_out.cues(theta)[:, LOCAL] @ weights[LOCAL]
     best = np.full(len(held_out.fold), local.min(initial=0))
     np.maximum.at(best, trial, local)
     context = held_out.image_cues @ weights[IMAGE]
