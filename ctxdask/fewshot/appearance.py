@@ -11,8 +11,8 @@ from ctxdask.fewshot.linear import fit_logistic
 _EXPANSION_IMAGES = 16
 _TRUSTED = 0.38, 0.58  # the cosines to the examples at which a region starts to count as one, and fully does
 _KERNEL_WIDTH = 0.4
+_NOISE = 0.15, 0.1  # the ridge penalty of a right box, and of a wrong one
 _RIGHT, _WRONG = 0.75, 0.1  # the likeness that a right box should have, and a wrong one at most
-_SHAPE_SPREAD = 0.5  # expected, of the log side and the log aspect
 
 
 class Appearance(NamedTuple):
@@ -51,7 +51,7 @@ def fit_appearance(
     anchors, coefficients = _fit_residuals(prototype, positives, negatives, background.region_boxes)
     shape = np.zeros((2, 2))
     if count := len(shapes):
-        variances = (shapes.var(axis=0) * count + 2 * _SHAPE_SPREAD**2) / count
+        variances = shapes.var(axis=0) + (0.5 if count < 3 else 0.18) / count
         shape = np.array([shapes.mean(axis=0), 1 / variances])
     arrays = prototype, anchors, coefficients, shape, _fit_token_filter(tokens, holds, background)
     return Appearance(*(array.astype(np.float32) for array in arrays))
@@ -91,7 +91,7 @@ def _fit_residuals(
     anchors = np.vstack(groups).astype(np.float16).astype(np.float32)  # as they are stored
     cosines = anchors @ prototype
     residuals = np.append(_RIGHT - cosines[: sizes[0]], np.minimum(_WRONG - cosines[sizes[0] :], 0))
-    noise = np.repeat([0.6, 0.5, 3 + 30 / count**2], sizes)
+    noise = np.repeat([*_NOISE, 3 + 30 / count**2], sizes)
     return anchors, np.linalg.solve(_kernel(anchors, anchors) + np.diag(noise), residuals)
 
 

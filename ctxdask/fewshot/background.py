@@ -1,4 +1,4 @@
-"""What the search needs to know of a collection before any label: how to compare cells, and a sample of it."""
+"""What the search knows of a collection before any label: how to compare cells, and a sample of it."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,7 +16,7 @@ from ctxdask.fewshot.summary import SUMMARY_BYTES, TOKEN, resized, summary_of, u
 SAMPLE_SCENES, SAMPLE_SUMMARIES = 128, 1000
 _SAMPLE_CELLS = 24_000
 _COMPONENTS = 128
-_WITHIN = 0.82  # the share of the shipped covariance, beside the collection's, in the boxes' whitening
+_WITHIN = 0.86  # the share of the shipped covariance, beside the collection's, in the boxes' whitening
 
 
 def fit_background(

@@ -1,4 +1,4 @@
-"""The network's inputs, each of shape (rows, columns, channels). A change here needs a newly trained network."""
+"""The network's inputs, each (rows, columns, channels). A change here needs a newly trained network."""
 
 import numpy as np
 
@@ -21,13 +21,14 @@ def label_channels(cells: np.ndarray, evidence: Evidence) -> np.ndarray:
     votes = attention.T @ evidence.votes / attention.sum(axis=0)[:, None]
     channels = np.column_stack([
         3 * cosine, 2 * np.tanh(linear[:, 1] / 6), 2 * linear[:, 2:8], 2 * votes, 3 * nearest - 1,
-        cosine / evidence.prior[1], cosine / max(cosine.max(), 0.1), np.broadcast_to(evidence.prior, (len(flat), 7)),
+        cosine / evidence.prior[1], cosine / max(cosine.max(), 0.1),
+        np.broadcast_to(evidence.prior, (len(flat), 7)),
     ])  # fmt: skip
     return channels.reshape(*cells.shape[:2], -1)
 
 
 def image_channels(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """How like its neighbours each unit cell is, on the grid and on grids of a half and a quarter its size."""
+    """How like its neighbours each unit cell is, on the grid and at a half and a quarter of its size."""
     half = _halved(cells)
     return (
         _affinities(cells, (*_NEAR, (0, 2), (2, 0))),

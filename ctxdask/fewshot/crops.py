@@ -10,7 +10,7 @@ from ctxdask.fewshot.cells import CELL_LAYER, TOKEN_LAYER
 
 Encode = Callable[[np.ndarray, int], Mapping[str, np.ndarray]]
 _CELL_PIXELS = 14
-K = dict(lo=6, hi=12, margin=3, mode="edge")
+_FEWEST_CELLS, _MOST_CELLS, _MARGIN = 3, 10, 6
 
 
 def crop_example(name: str, rgb: np.ndarray, label: int, encode: Encode) -> Example:
@@ -21,13 +21,14 @@ def crop_example(name: str, rgb: np.ndarray, label: int, encode: Encode) -> Exam
     import cv2  # slow to import, and most queries have no crop
 
     height, width = rgb.shape[:2]
-    cells, margin = np.clip(round(max(height, width) / _CELL_PIXELS), K["lo"], K["hi"]), K["margin"]
+    cells = np.clip(round(max(height, width) / _CELL_PIXELS), _FEWEST_CELLS, _MOST_CELLS)
     rows, columns = (max(1, round(side * cells / max(height, width))) for side in (height, width))
     method = cv2.INTER_AREA if width > columns * _CELL_PIXELS else cv2.INTER_CUBIC
     inner = cv2.resize(rgb, (columns * _CELL_PIXELS, rows * _CELL_PIXELS), interpolation=method)
     colour = np.median(np.vstack([inner[0], inner[-1], inner[:, 0], inner[:, -1]]), axis=0).tolist()
-    framed = cv2.copyMakeBorder(inner, *[margin * _CELL_PIXELS] * 4, cv2.BORDER_CONSTANT, value=colour)
-    layers = encode(framed, max(rows, columns) + 2 * margin)
-    own = layers[CELL_LAYER][margin : margin + rows, margin : margin + columns]
+    reach = _MARGIN * _CELL_PIXELS
+    framed = cv2.copyMakeBorder(inner, reach, reach, reach, reach, cv2.BORDER_CONSTANT, value=colour)
+    layers = encode(framed, max(rows, columns) + 2 * _MARGIN)
+    own = layers[CELL_LAYER][_MARGIN : _MARGIN + rows, _MARGIN : _MARGIN + columns]
     scene = Scene(name, width, height, {CELL_LAYER: own, TOKEN_LAYER: layers[TOKEN_LAYER]})
     return Example(scene, Boxes.of([0, 0, width, height], label), Boxes.of(), complete=False)

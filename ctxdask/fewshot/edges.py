@@ -10,7 +10,7 @@ _FARTHEST = 0.12  # of a side
 def grow(boxes: np.ndarray, growth: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """Boxes in cells with their widths and heights multiplied by ``exp(growth)``, within the grid."""
     margins = (boxes[:, 2:] - boxes[:, :2]) * np.expm1(growth, dtype=np.float32) / 2
-    return np.clip(boxes + np.hstack([-margins, margins]), 0, np.float32(shape[::-1] * 2))
+    return np.clip(boxes + np.hstack([-margins, margins]), 0, np.array(shape[::-1] * 2, np.float32))
 
 
 def fit_growth(found: np.ndarray, truth: np.ndarray, sample_weight: np.ndarray) -> np.ndarray:
@@ -19,6 +19,17 @@ def fit_growth(found: np.ndarray, truth: np.ndarray, sample_weight: np.ndarray) 
     common = ratios.mean(axis=1, keepdims=True)
     total = sample_weight.sum()
     return sample_weight @ (common / (total + 1.6) + (ratios - common) / (total + 8))
+
+
+def pull(offsets: np.ndarray, precision: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """What `grow` takes to move boxes towards their label's usual shape, the more the less sure they are.
+
+    `offsets` lead from each box's log side and log aspect to the usual ones, which have this `precision`.
+    `errors` are expected at each box's edges, as shares of a side.
+    """
+    doubt = errors[:, None] ** 2 * (1, 2) * precision
+    side, aspect = (offsets * doubt / (doubt + 1 + offsets**2 * precision / 3)).T
+    return np.column_stack([side + aspect / 2, side - aspect / 2])
 
 
 def edge_features(
@@ -32,7 +43,7 @@ def edge_features(
 
 
 def fit_shifts(features: np.ndarray, found: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """A ridge regression of each edge's error, from many pairs of boxes; with too few, one that moves none."""
+    """A ridge regression of each edge's error, from pairs of boxes; with too few, one that moves none."""
     if len(found) < 20:
         return np.zeros((features.shape[1] + 1, 4))
     errors = np.clip((truth - found) / _sides(found), -_FARTHEST, _FARTHEST)

@@ -1,4 +1,4 @@
-"""What a label's boxes say about any cell: how like theirs it is, where in a box it lies, and how large that is.
+"""What a label's boxes say about any cell: how like theirs it is, and where in how large a box it lies.
 
 These maps are all that the shipped network knows of a label. A change here needs a newly trained network.
 """
@@ -77,7 +77,7 @@ def shows_size(boxes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _sample(example: Example, label: int, per_box: int, per_image: int, turn: int) -> tuple[np.ndarray, ...]:
-    """Cells in the label's boxes with their place, size and whether that is known; negatives, and which are sure."""
+    """Positive cells, their places, their boxes' sizes and which are known; negatives, and which are sure."""
     stored, truth = example.scene.layers[CELL_LAYER], example.truth
     grid = np.array(stored.shape[1::-1])
     boxes = truth.box * cells_per_pixel(example.scene)
@@ -116,7 +116,7 @@ def _sample(example: Example, label: int, per_box: int, per_image: int, turn: in
 
 
 def _even_points(count: int, turn: int) -> np.ndarray:
-    """Points that fill the unit square evenly (Roberts's R2 sequence), a different run of them for each turn."""
+    """Points that fill the unit square evenly (Roberts's R2 sequence), different ones for each turn."""
     return (
         0.5 + np.arange(turn * 97, turn * 97 + count)[:, None] * np.array([0.7548776662, 0.5698402910])
     ) % 1

@@ -27,7 +27,7 @@ _QUICK_TRIALS = 10
 _TRIALS = 120, 70, 20  # images with the label; those most like them without it; others
 _WRONG_IOU = 0.3
 _KNEE = 0.985  # of the sampled images lie below the ceiling's knee
-_MARGIN = 0.1  # of the ceiling over a usual best box there. More costs less accuracy, and opens more images
+_MARGIN = 0.09  # of the ceiling over a usual best box there. More costs less accuracy, and opens more images
 _WELL_PLACED = np.array([-0.5, -0.3, -0.2, 3.0, 0.3, 0, 0, 0.1])  # a good box's cues, from shape to ring
 
 
@@ -146,8 +146,10 @@ class LabelLearner:
     ) -> LabelModel:  # fmt: skip
         appearance, right = self._appearance(self.every, judged, tried), (judged.iou > 0.5) & shifted
         shifts = fit_shifts(judged.edge_features[right], judged.box[right], judged.nearest[right])
+        sized = (self.right & ~np.isnan(self.labelled.shapes[:, 0])).sum()
+        doubt = np.array(1.5 if sized >= 3 and not shifts.any() else 0.0)  # shifts do the same job better
         model = LabelModel(
-            evidence, appearance, growth, shifts, np.array(self.options.thetas[theta]), weights,
+            evidence, appearance, growth, shifts, doubt, np.array(self.options.thetas[theta]), weights,
             region_filter(appearance.prototype, self.background), np.array([0, np.inf]),
         )  # fmt: skip
         if self.options.weights == "none":

@@ -44,7 +44,7 @@ class Opinion(NamedTuple):
 
 
 class Searcher:
-    """Finds boxes in one image at a time. Its scores are probabilities if `calibrated`. Threads may share it."""
+    """Finds boxes in one image at a time, on any thread. Its scores are probabilities if `calibrated`."""
 
     layers = CELL_LAYER, TOKEN_LAYER
 
@@ -89,7 +89,7 @@ class Searcher:
         self, scene: Scene, boxes: np.ndarray | None, labels: Iterable[int] | None = None,
         per_image: int = PER_IMAGE, judged: Boxes | None = None,
     ) -> Iterator[Opinion]:  # fmt: skip
-        """For each trained one of `labels`: the scores of (n, 4) `boxes` in pixels, and what `detect` finds."""
+        """For each trained label asked for: the scores of (n, 4) `boxes` in pixels, and its own finds."""
         image, summary = Image(scene, self.background), summary_of(scene)[None]
         given = np.empty((0, 4)) if boxes is None else np.asarray(boxes, np.float64).reshape(-1, 4)
         in_cells = np.clip(given * image.scale, 0, image.shape[::-1] * 2).astype(np.float32)

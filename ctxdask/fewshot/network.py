@@ -12,6 +12,7 @@ from ctxdask.fewshot.linear import sigmoid
 
 NETWORK = "boxes-1"
 WEIGHTS = Path(__file__).parent / "weights" / f"{NETWORK}.onnx"
+INPUTS = "label", "generic", "cells", "fine", "half", "quarter"
 GENERIC = 32  # outputs of the first layer
 
 
@@ -25,7 +26,7 @@ class CellBoxes(NamedTuple):
 
 
 def unprojection(projection: Fitted) -> np.ndarray:
-    """(channels, features): what turns a stored cell back into a patch feature, less the collection's mean."""
+    """(channels, features): what turns a stored cell back into a patch feature, less the mean."""
     axes = projection["axes"]
     return (axes / np.maximum((axes * axes).sum(axis=0), 1e-30)).T
 
@@ -53,13 +54,14 @@ def _session() -> Any:
 
 def predict(label: np.ndarray, *image: np.ndarray) -> CellBoxes:
     """Run on `label_channels`; then the generic layer's outputs, the unit cells, and `image_channels`."""
-    names = "label", "generic", "cells", "fine", "half", "quarter"
-    inputs = {name: values[None] for name, values in zip(names, (label, *image), strict=True)}
+    inputs = {name: values[None] for name, values in zip(INPUTS, (label, *image), strict=True)}
     outputs = _session().run(None, inputs)[0].reshape(-1, 10)
     rows, columns = label.shape[:2]
     centres = np.indices((rows, columns), np.float32)[::-1].reshape(2, -1).T + 0.5
     positive = np.exp(np.clip(outputs[:, :8], -6, 5))
     box = np.hstack([centres + 0.5 - positive[:, :2], centres - 0.5 + positive[:, 2:4]])
     return CellBoxes(
-        np.clip(box, 0, np.float32([columns, rows] * 2)), positive[:, 4:], *sigmoid(outputs[:, 8:]).T
+        np.clip(box, 0, np.array([columns, rows] * 2, np.float32)),
+        positive[:, 4:],
+        *sigmoid(outputs[:, 8:]).T,
     )

@@ -21,6 +21,7 @@ _ARRAYS = {
     "token_filter": (("token_term",), "A linear model of the class token, with its intercept last"),
     "growth": (("side",), "The logs of the factors on the network's widths and heights"),
     "shifts": (("edge_term", "edge"), "A linear model of each edge's error, with its intercept last"),
+    "doubt": ((), "How readily an unsure box takes the usual shape"),
     "theta": ((), "The ring's reach, as a share of a side"),
     "weights": (("score_cue",), "Each cue's weight in the score"),
     "region_filter": (("region_term",), "A linear model of a summary's regions, with its intercept last"),

@@ -58,7 +58,7 @@ def propose(cells: CellBoxes, shape: tuple[int, int], count: int) -> tuple[np.nd
 
 
 def vote(boxes: np.ndarray, voters: CellBoxes) -> np.ndarray:
-    """The mean of the cells' boxes that agree with each box, edge by edge, weighted by their expected errors."""
+    """The mean of the cells' boxes that agree with each box, each edge weighted by its precision."""
     votes = np.maximum(iou_table(boxes, voters.box) - _SAME, 0) ** 2 * np.sqrt(voters.match * voters.fit)
     precision = voters.error**-2
     return (votes @ (voters.box * precision) + 1e-6 * boxes) / (votes @ precision + 1e-6)

@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctxdask.fewshot.appearance import Appearance
+from ctxdask.fewshot.appearance import Appearance, box_shapes
 from ctxdask.fewshot.background import Background
 from ctxdask.fewshot.candidates import QUALITIES, Image, Proposals, describe_boxes
 from ctxdask.fewshot.cells import pool_rings
-from ctxdask.fewshot.edges import edge_features, shift
+from ctxdask.fewshot.edges import edge_features, grow, pull, shift
 from ctxdask.fewshot.evidence import Evidence
 from ctxdask.fewshot.summary import CHANNELS, apply_filters, resized
 
 CUES = "cosine", "kernel", "shape", *QUALITIES, "ring", "region", "token"
 BOX, RING, IMAGE, LOCAL = slice(-3), slice(-3, -2), slice(-2, None), slice(-2)
 DEFAULT_WEIGHTS = np.array([1, 1, 0.02, 0.13, 0.13, 0.025, 0.02, -0.15, -0.1, -0.3, 0, 0.15])
-_SLOPES = 0.15, 0.5  # of the ceiling against the cue "region", below and above its knee
+_SLOPES = 0.05, 0.5  # of the ceiling against the cue "region", below and above its knee
 
 
 class LabelModel(NamedTuple):
@@ -25,6 +25,7 @@ class LabelModel(NamedTuple):
     appearance: Appearance
     growth: np.ndarray  # (2,), from `fit_growth`
     shifts: np.ndarray  # from `fit_shifts`
+    doubt: np.ndarray  # (): a factor on the network's expected errors in `pull`; 0 turns that off
     theta: np.ndarray  # ()
     weights: np.ndarray  # (len(CUES),)
     region_filter: np.ndarray  # (CHANNELS + 1,): on a summary's regions, then the intercept
@@ -40,6 +41,10 @@ class LabelModel(NamedTuple):
         ring = pool_rings(image.cosines(self.evidence), boxes, float(self.theta))
         cues = np.hstack([box_cues(self.appearance, vectors, boxes, qualities), ring])
         features = edge_features(boxes, vectors, qualities, image.shape)
+        if self.doubt:
+            usual, precision = self.appearance.shape
+            errors = self.doubt * np.exp(-qualities[:, QUALITIES.index("precision")]) / 10
+            boxes = grow(boxes, pull(usual - box_shapes(boxes), precision, errors), image.shape)
         return cues, shift(boxes, features, self.shifts, image.shape)
 
     def ceilings(self, image_cues: np.ndarray) -> np.ndarray:
@@ -68,12 +73,12 @@ def region_filter(prototype: np.ndarray, background: Background) -> np.ndarray:
 
 
 def image_cues(summaries: np.ndarray, region_filters: np.ndarray, token_filters: np.ndarray) -> np.ndarray:
-    """(images, labels, 2): the cues in `IMAGE`, given each label's filters. One label's need not be stacked."""
+    """(images, labels, 2): the cues in `IMAGE`, given one label's filters or a stack of them."""
     region_filters, token_filters = np.atleast_2d(region_filters, token_filters)
     region, token = apply_filters(summaries, region_filters[:, :-1], token_filters[:, :-1])
     return np.stack([region + region_filters[:, -1], token + token_filters[:, -1]], axis=2)
 
 
 def image_part(best: np.ndarray, context: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
-    """The whole image's part of a score: its cues' sum, or less if that lifts its best box over the ceiling."""
+    """The whole image's part: its cues' sum, or less if that would lift its best box over the ceiling."""
     return np.minimum(context, ceiling - best)

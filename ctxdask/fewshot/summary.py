@@ -1,4 +1,4 @@
-"""An image in under 2 kB: the mean cell of each of its regions, and its class token, at four bits a number."""
+"""An image in under 2 kB: the mean cell of each of its regions, and its class token, in four bits."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def summary_of(scene: Scene) -> np.ndarray:
 
 
 def find_regions(stored: np.ndarray) -> np.ndarray:
-    """The (REGIONS, channels) means of clusters of cells. Farthest-first seeds give small objects their own."""
+    """The (REGIONS, channels) means of clusters of cells. Farthest-first seeds catch small objects."""
     cells = stored.reshape(-1, stored.shape[-1]).astype(np.float32)
     leading = cells[:, :_CLUSTERED]
     points = (leading - leading.mean(axis=0)) * (4 + np.arange(leading.shape[1], dtype=np.float32)) ** -0.3
