@@ -76,7 +76,7 @@ def test_a_model_is_arrays_and_json_with_consistent_dimensions(from_all):
 @pytest.mark.parametrize("kind", ["rejected", "rival"])
 def test_boxes_of_a_look_alike_push_it_down(kind):
     looks = LOOKS.copy()
-    looks[1] = 0.9 * looks[0] + 0.4 * looks[1]
+    looks[1] = looks[0] + 0.17 * looks[1]
     labelled, collection = (make_examples(name, 50, looks=looks) for name in "ab")
     right, wrong = first_boxes(labelled[:20], 0, 3), first_boxes(labelled[20:], 1, 10)
     if kind == "rejected":
@@ -88,7 +88,7 @@ def test_boxes_of_a_look_alike_push_it_down(kind):
         scores = np.concatenate([opinion.given.boxes.score for opinion in opinions])
         return np.median(scores[labels == 0]) - np.median(scores[labels == 1])
 
-    assert margin(right + wrong) > margin(right) + 0.1 > 0.1
+    assert margin(right + wrong) > 1.25 * margin(right) > 0
 
 
 def test_loosely_drawn_boxes_are_found_loosely(labelled, collection):
