@@ -11,7 +11,6 @@ from ctxdask.core.random import keyed_rng
 from ctxdask.core.scene import Scene, TrainingSet
 from ctxdask.localize.cell_features import CellFeatures
 from ctxdask.localize.grid import coverage, random_boxes, snapped, with_ring
-from ctxdask.localize.mkl import MultipleKernelSVM, variance
 from ctxdask.localize.scoring import KERNELS, LabelFit, ScoreMaps, TrainingConfig
 from ctxdask.localize.training_data import LabelledGrid, all_examples, labelled_grids
 
@@ -26,6 +25,8 @@ _FIXED_WEIGHTS = {"learned": None, "fixed": (1 / 3, 1 / 3, 1 / 3), "none": (1.0,
 
 def train_label(config: TrainingConfig, label: int, training: TrainingSet) -> LabelFit | None:
     """One label's SVM, as weights per cell feature; None without both positive and negative boxes."""
+    from ctxdask.localize.mkl import MultipleKernelSVM, variance  # scikit-learn would slow every job's start
+
     features, settings = config.features, config.settings
     rng = keyed_rng(training.seed, "negatives", config.labels[label])
     samples = _draw(labelled_grids(training, label, config.eval_settings, features), rng)
