@@ -18,7 +18,7 @@ from ctxdask.fewshot.evidence import Evidence, fit_evidence, shows_size
 from ctxdask.fewshot.score import DEFAULT_WEIGHTS, LOCAL, LabelModel, box_cues, image_cues, region_filter
 from ctxdask.fewshot.summary import TOKEN, summary_of
 from ctxdask.fewshot.trials import Judged, judge, matched_pairs, run_trial
-from ctxdask.fewshot.weighting import HeldOut, Outcomes, fit_calibration, fit_weights
+from ctxdask.fewshot.weighting import HeldOut, Outcomes, fit_calibration, fit_weights, raise_ceiling
 
 FOLDS = 3
 _FEWEST_FOR_FOLDS = 12  # completely labelled images with the label
@@ -132,6 +132,7 @@ class LabelLearner:
         if options.weights != "fixed":
             weights, theta = fit_weights(held_out, weights, options.iou)
         model = self._model(evidence, growth, judged, tried, weights, theta, shifted=True)
+        model = raise_ceiling(held_out, model, theta, options.iou)
         return Learned(model, fit_calibration(held_out, model, theta, options.iou))
 
     def _try(self, images: np.ndarray, evidences: list[Evidence]) -> tuple[Judged, np.ndarray]:

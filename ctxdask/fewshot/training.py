@@ -98,7 +98,7 @@ def _assemble(
         cause = (
             "Too few images are completely labelled"
             if error is None
-            else f"Its calibration error is {error:.2f}"
+            else f"Its calibration error may be {error:.2f}"
         )
         notes.append(f"{cause}, so the search's scores rank boxes but are not probabilities.")
     lines = [each.line for each in outcomes] if calibrated else None

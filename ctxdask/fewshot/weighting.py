@@ -9,6 +9,7 @@ from ctxdask.fewshot.proposals import MAX_IOU, suppress
 from ctxdask.fewshot.score import IMAGE, LOCAL, LabelModel, image_part
 from ctxdask.fewshot.trials import Judged
 
+_MEAN_LOWERING = 0.025
 _LOGITS = 8.0  # in a unit of score
 _PRECISIONS = np.array(
     [0.5, 0.5, 8, 8, 8, 8, 2, 2, 2, 0.5, 0.5, 0.5]
@@ -29,6 +30,13 @@ class HeldOut(NamedTuple):
         return np.column_stack(
             [self.box_cues, self.judged.rings[:, theta], self.image_cues[self.judged.trial]]
         )
+
+    def sums(self, model: LabelModel, theta: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each proposal's sum of box and ring; each image's highest such sum, and the sum of its own cues."""
+        local = self.cues(theta)[:, LOCAL] @ model.weights[LOCAL]
+        best = np.full(len(self.fold), local.min(initial=0))
+        np.maximum.at(best, self.judged.trial, local)
+        return local, best, self.image_cues @ model.weights[IMAGE]
 
     def reported(self, scores: np.ndarray, min_iou: float) -> tuple[np.ndarray, np.ndarray]:
         """The rows that a search with these scores would return and the truth can judge, and their IoUs.
@@ -79,13 +87,26 @@ def fit_weights(held_out: HeldOut, defaults: np.ndarray, min_iou: float) -> tupl
     return weights, theta
 
 
+def raise_ceiling(held_out: HeldOut, model: LabelModel, theta: int, min_iou: float) -> LabelModel:
+    """The model with its ceiling raised, if need be, until it barely lowers right boxes.
+
+    Objects of a cell or two score far more as boxes than their regions in a summary suggest.
+    """
+    local, best, context = held_out.sums(model, theta)
+    rows, iou = held_out.reported(local, min_iou)
+    excess = (best + context - model.ceilings(held_out.image_cues))[
+        held_out.judged.trial[rows[iou >= min_iou]]
+    ]
+    rise = 0.0
+    while np.maximum(excess - rise, 0).sum() > _MEAN_LOWERING * len(excess):
+        rise += 0.01
+    return model._replace(ceiling=model.ceiling + np.array([0, rise]))
+
+
 def fit_calibration(held_out: HeldOut, model: LabelModel, theta: int, min_iou: float) -> Outcomes:
     """Platt scaling of the final scores."""
-    trial, weights = held_out.judged.trial, model.weights
-    local = held_out.cues(theta)[:, LOCAL] @ weights[LOCAL]
-    best = np.full(len(held_out.fold), local.min(initial=0))
-    np.maximum.at(best, trial, local)
-    context = held_out.image_cues @ weights[IMAGE]
+    trial = held_out.judged.trial
+    local, best, context = held_out.sums(model, theta)
     scores = local + image_part(best, context, model.ceilings(held_out.image_cues))[trial]
     rows, iou = held_out.reported(scores, min_iou)
     scores, correct = scores[rows, None], iou >= min_iou
@@ -105,8 +126,12 @@ def fit_calibration(held_out: HeldOut, model: LabelModel, theta: int, min_iou: f
 
 
 def calibration_error(outcomes: list[Outcomes]) -> float:
-    """The mean gap between probability and share correct in ten bins, over boxes above 0.1; 1 with none."""
+    """The mean gap between probability and share correct in ten bins, over boxes above 0.1; 1 with none.
+
+    Each gap includes its standard error, so that a few boxes cannot pass by luck.
+    """
     probability, correct, weight = (np.concatenate([each[n] for each in outcomes]) for n in (1, 2, 3))
-    weight = weight * (probability > 0.1)
-    gaps = np.bincount((probability * 10).astype(int), weight * (probability - correct))
-    return float(abs(gaps).sum() / weight.sum()) if weight.any() else 1.0
+    weight, bins = weight * (probability > 0.1), np.minimum(probability * 10, 9).astype(int)
+    gaps = np.bincount(bins, weight * (probability - correct))
+    variances = np.bincount(bins, weight**2 * probability * (1 - probability))
+    return float(np.sqrt(gaps**2 + variances).sum() / weight.sum()) if weight.any() else 1.0

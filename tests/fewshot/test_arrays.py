@@ -56,7 +56,18 @@ def test_suppression_is_greedy(count, most):
 
 def test_the_calibration_error_is_the_reported_one_with_weights():
     rng = np.random.default_rng(2)
-    scores, repeats = rng.random(500), rng.integers(1, 4, 500)
-    correct = rng.random(500) < scores**2
+    scores, repeats = rng.random(50_000), rng.integers(1, 4, 50_000)
+    correct = rng.random(50_000) < scores**2
     expected = calibration(np.repeat(scores, repeats), np.repeat(correct, repeats).astype(int)).error
-    assert calibration_error([Outcomes(np.zeros(2), scores, correct, repeats)]) == pytest.approx(expected)
+    assert calibration_error([Outcomes(np.zeros(2), scores, correct, repeats)]) == pytest.approx(
+        expected, abs=1e-3
+    )
+
+
+def test_a_few_boxes_cannot_show_that_scores_are_calibrated():
+    def error(count):
+        return calibration_error(
+            [Outcomes(np.zeros(2), np.full(count, 0.5), np.arange(count) % 2, np.ones(count))]
+        )
+
+    assert error(20) > 0.05 > error(2000)
