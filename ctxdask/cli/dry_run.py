@@ -12,6 +12,7 @@ from ctxdask.core.messages import pluralize
 from ctxdask.execution.dry_run import PendingStage, pending_stages
 from ctxdask.features import BACKBONES
 from ctxdask.pipeline.choice import MOST_IMAGES
+from ctxdask.pipeline.models import finished_models
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.stages import run_stages
 
@@ -43,6 +44,9 @@ def _cost(plan: Plan, pending: list[PendingStage], more: bool) -> tuple[float, f
     """Seconds of one core, and the whole output's bytes."""
     jobs = plan.jobs
     work: set[str] = {section.features for section in jobs.values() if section.features != "none"}
+    if plan.model:  # which keeps its own features
+        models = finished_models(plan.model)
+        work = {features for job in jobs for features in models[job].about["vocabularies"]}
     work |= {"maps"} if "rescore" in jobs else set()
     work |= {"detector" for part in plan.parts.values() if part.detector}
     decoding, image_bytes = np.sum([_DECODING[kind] for kind in work], axis=0)
@@ -72,6 +76,8 @@ def describe(job: Job) -> Iterator[str]:
     )
     if not pending:
         yield "Every stage is up to date."
+        if any(part.detector and not part.detector.is_search for part in plan.parts.values()):
+            yield "A run would still try the detector on a few images, and redo its boxes if they differ."
         return
     yield "These stages would run:"
     yield from (

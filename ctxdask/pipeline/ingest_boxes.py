@@ -14,12 +14,19 @@ from ctxdask.store.group import BlockManifest, fingerprint
 from ctxdask.store.ragged import box_columns
 
 
+def _index_block(dataset: BlockedDataset, number: int) -> str | None:
+    """Under another index, or none, a block of the same number holds other images."""
+    return dataset.part.index.catalog.blocks[number][0] if dataset.part.index else None
+
+
 def _write_boxes(
-    block: ImageBlock, labels: Sequence[str], tables: Mapping[str, tuple[str, Boxes]]
+    block: ImageBlock, labels: Sequence[str], tables: Mapping[str, tuple[str, Boxes]], origin: str | None
 ) -> dict[str, BlockManifest]:
     """Store each group's boxes, given with its key."""
     return {
-        group: block.store.group(group).write(block.number, key, box_columns(boxes, labels, len(block.names)))
+        group: block.store.group(group).write(
+            block.number, key, box_columns(boxes, labels, len(block.names)), {"index_block": origin}
+        )
         for group, (key, boxes) in tables.items()
     }
 
@@ -30,7 +37,9 @@ def _refuse_to_drop_detections(
     """A file with only the newest images' detections would erase the rows of all earlier ones."""
     had = lost = 0
     for number, manifest in runner.valid_manifests(dataset.store.group("detections")).items():
-        if number is not None and number in dataset.blocks:
+        if number is None or number not in dataset.blocks:
+            continue
+        if manifest.notes.get("index_block") == _index_block(dataset, number):
             key, boxes = keyed(number)
             stored = boxes
             if manifest.key != key:
@@ -73,6 +82,7 @@ def store_boxes(runner: Runner, dataset: BlockedDataset) -> None:
                 dataset.blocks[number],
                 split.labels,
                 {group: keyed(group, number) for group in groups},
+                _index_block(dataset, number),
             ),
         )
     )

@@ -95,3 +95,13 @@ def test_an_index_is_never_written_by_a_job_or_read_unfinished(shared):
     (shared.folder / "index/index.zarr/.marks/patches/0.json").unlink()
     with pytest.raises(ctxdask.CtxdaskError, match="lost or changed 'patches'"):
         shared.run()
+
+
+def test_an_output_may_change_between_an_index_and_a_folder(indexed, shared):
+    shared.run(apply__index=None, apply__images="images", block_size=5, search=None)
+    shared.run()
+    assert_same_results(shared.output, indexed.output)
+    rows = (shared.folder / "apply-detections.csv").read_text().splitlines()
+    (shared.folder / "night.csv").write_text("\n".join(rows[:2]))
+    with pytest.raises(ctxdask.CtxdaskError, match="would lose them all"):
+        shared.run(apply__detections="night.csv")
