@@ -44,7 +44,7 @@ class ImageBlock:
     def read(self, group: str, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         return self._group(group).read(self.number, names)
 
-    def layer(self, name: str, slots: Sequence[int]) -> list[np.ndarray]:
+    def layer(self, name: str, slots: Sequence[int]) -> Sequence[np.ndarray]:
         return read_layer(self._group(name), self.number, slots)
 
     def scenes(self, layers: Iterable[str], slots: Sequence[int]) -> list[Scene]:

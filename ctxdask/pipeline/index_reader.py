@@ -1,7 +1,7 @@
 """Reading an index in this process: all of its summaries, and single images' layers."""
 
 import bisect
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -42,7 +42,7 @@ class IndexReader:
             else []
         )
 
-    def layer(self, name: str, positions: np.ndarray) -> list[np.ndarray]:
+    def layer(self, name: str, positions: np.ndarray) -> Sequence[np.ndarray]:
         """Of images in one block."""
         if name == SUMMARY_LAYER and name not in self.index.catalog.versions:  # the output of an older job
             return list(map(summarise, self.layer(CELL_LAYER, positions), self.layer(TOKEN_LAYER, positions)))

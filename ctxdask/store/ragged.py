@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -67,18 +68,22 @@ def layer_columns(layer: LayerFormat, images: Sequence[np.ndarray | None]) -> Co
 
 def read_layer(
     group: Group, block: int, slots: Sequence[int], manifest: BlockManifest | None = None
-) -> list[np.ndarray]:
-    """The (h, w, channels) layer of the images in these slots."""
+) -> Sequence[np.ndarray]:
+    """The (h, w, channels) layer of the images in these slots; as one array if they all have one shape."""
     manifest = manifest or group.required_manifest(block)
-    read, own = partial(read_rows, group, block, manifest), [(slot, slot + 1) for slot in slots]
+    read = partial(read_rows, group, block, manifest)
     if "rows" not in manifest.variables:
-        return [value[0] for value in read("value", own)]
+        first = min(slots, default=0)
+        (value,) = read("value", [(first, max(slots, default=-1) + 1)])
+        in_order = list(slots) == list(range(first, first + len(value)))
+        return cast(Sequence[np.ndarray], value if in_order else value[np.subtract(slots, first)])
 
     def column(name: str) -> list[int]:
         return read(name, [(0, manifest.shape(name)[0])])[0][list(slots)].tolist()
 
     shapes = list(zip(column("rows"), column("columns"), strict=True))
     if "offset" not in manifest.variables:
+        own = [(slot, slot + 1) for slot in slots]
         return [
             np.ascontiguousarray(v[0, :h, :w]) for v, (h, w) in zip(read("value", own), shapes, strict=True)
         ]
