@@ -15,7 +15,17 @@ from ctxdask.fewshot.candidates import describe_boxes
 from ctxdask.fewshot.cells import CELL_LAYER, TOKEN_LAYER, cells_per_pixel
 from ctxdask.fewshot.edges import fit_growth, fit_shifts
 from ctxdask.fewshot.evidence import Evidence, fit_evidence, shows_size
-from ctxdask.fewshot.score import DEFAULT_WEIGHTS, LOCAL, LabelModel, box_cues, image_cues, region_filter
+from ctxdask.fewshot.score import (
+    BOX,
+    DEFAULT_WEIGHTS,
+    IMAGE,
+    LOCAL,
+    RING,
+    LabelModel,
+    box_cues,
+    image_cues,
+    region_filter,
+)
 from ctxdask.fewshot.summary import TOKEN, summary_of
 from ctxdask.fewshot.trials import Judged, judge, matched_pairs, run_trial
 from ctxdask.fewshot.weighting import HeldOut, Outcomes, fit_calibration, fit_weights, raise_ceiling
@@ -58,6 +68,7 @@ class Learned(NamedTuple):
     """A label's model and, given enough completely labelled images, how its scores did out of fold."""
 
     model: LabelModel
+    shares: dict[str, float]  # of the box, the ring and the whole image in the spread of scores
     outcomes: Outcomes | None
 
 
@@ -122,7 +133,8 @@ class LabelLearner:
         if known.sum() < _FEWEST_FOR_FOLDS:
             tried = np.flatnonzero(self.holds)[:_QUICK_TRIALS]
             judged, growth = self._try(tried, [evidence] * len(tried))
-            return Learned(self._model(evidence, growth, judged, tried, weights, theta, shifted=False), None)
+            model = self._model(evidence, growth, judged, tried, weights, theta, shifted=False)
+            return Learned(model, self._shares(model, judged, theta), None)
 
         folds = (np.where(known, known.cumsum(), (~known).cumsum()) % FOLDS).astype(int)
         evidences = [self._evidence(folds != fold) for fold in range(FOLDS)]
@@ -133,7 +145,8 @@ class LabelLearner:
             weights, theta = fit_weights(held_out, weights, options.iou)
         model = self._model(evidence, growth, judged, tried, weights, theta, shifted=True)
         model = raise_ceiling(held_out, model, theta, options.iou)
-        return Learned(model, fit_calibration(held_out, model, theta, options.iou))
+        outcomes = fit_calibration(held_out, model, theta, options.iou)
+        return Learned(model, self._shares(model, judged, theta), outcomes)
 
     def _try(self, images: np.ndarray, evidences: list[Evidence]) -> tuple[Judged, np.ndarray]:
         pairs = zip(images, evidences, strict=True)
@@ -156,6 +169,19 @@ class LabelLearner:
         if self.options.weights == "none":
             return model
         return model._replace(ceiling=self._fit_ceiling(model, judged, theta))
+
+    def _shares(self, model: LabelModel, judged: Judged, theta: int) -> dict[str, float]:
+        """Standard deviations, over the tried proposals and the collection's sample, that sum to 1."""
+        summaries, appearance = self.background.fitted["summaries"], model.appearance
+        parts = {
+            "box": box_cues(appearance, judged.vectors, judged.box, judged.qualities) @ model.weights[BOX],
+            "ring": judged.rings[:, theta] * model.weights[RING],
+            "global": image_cues(summaries, model.region_filter, appearance.token_filter)
+            @ model.weights[IMAGE],
+        }
+        spreads = np.array([values.std() if len(values) else 0 for values in parts.values()])
+        spreads[0] += 1e-9
+        return dict(zip(parts, (spreads / spreads.sum()).tolist(), strict=True))
 
     def _images_with(self, boxes: np.ndarray) -> np.ndarray:
         return np.bincount(self.labelled.image[boxes], minlength=len(self.examples)) > 0

@@ -107,9 +107,10 @@ def _assemble(
     report = {
         labels[label]: {
             "theta": float(model.theta),
+            "weights": shares,
             "cues": dict(zip(CUES, model.weights.tolist(), strict=True)),
         }
-        for label, (model, _) in trained.items()
+        for label, (model, shares, _) in trained.items()
     }
     info = {
         "features": "dinov2", "box_network": NETWORK, "labels": len(labels), "trained": list(trained),

@@ -138,6 +138,8 @@ def test_weights_and_theta_keep_their_meaning(labelled, collection, from_all):
     assert (fixed["weights"] == fixed["weights"][0]).all()
     assert (from_all.fitted["weights"][0] != from_all.fitted["weights"][1]).all()
     plain = Searcher(fit(first_boxes(labelled, 0, 3), collection, SearchSettings(weights="none")))
+    assert plain.fitted.info["report"]["ant"]["weights"] == {"box": 1, "ring": 0, "global": 0}
+    assert min(fixed.info["report"]["ant"]["weights"].values()) > 0
     parts = plain.explain(collection[0].scene).parts
     assert parts[:, 0].all()
     assert not parts[:, 1:].any()
