@@ -26,12 +26,12 @@ def as_text(cell: str) -> str:
     return "'" + cell if _FORMULA.match(cell) else cell
 
 
-def _unescape(cell: str) -> str:
+def unescape(cell: str) -> str:
     return cell[1:] if cell[0] == "'" and _FORMULA.match(cell) else cell
 
 
 @dataclass(frozen=True)
-class _Dialect:
+class Dialect:
     line: int  # the header's
     separator: str
     width: int
@@ -45,11 +45,11 @@ def is_csv(files: Files) -> bool:
 
 
 def read_csv(files: Files) -> Annotations:
-    dialect = _find_dialect(files.location, files.scored)
+    dialect = find_dialect(files.location, files.scored)
     return read_table(files.location, dialect.columns, _chunks(files.location, dialect))
 
 
-def _chunks(file: Location, dialect: _Dialect) -> Iterator[Chunk]:
+def _chunks(file: Location, dialect: Dialect) -> Iterator[Chunk]:
     def where(first: int, row: int) -> str:
         return f"{file}, line {dialect.line + first + row + 1}"
 
@@ -69,7 +69,7 @@ def _chunks(file: Location, dialect: _Dialect) -> Iterator[Chunk]:
                     # pandas makes an index of the first cells when the very first row is too long.
                     first = rows.index.start if isinstance(rows.index, pd.RangeIndex) else None
                     chunk = Chunk(
-                        rows.rename(columns=names), partial(where, first or 0), dialect.decimal, _unescape
+                        rows.rename(columns=names), partial(where, first or 0), dialect.decimal, unescape
                     )
                     too_long = rows[dialect.width].notna() | (first is None)
                     chunk.refuse(too_long.to_numpy(), "more cells than the header has")
@@ -80,7 +80,7 @@ def _chunks(file: Location, dialect: _Dialect) -> Iterator[Chunk]:
             raise InputError(f"{file}: {error}") from None
 
 
-def _find_dialect(file: Location, scored: bool) -> _Dialect:
+def find_dialect(file: Location, scored: bool) -> Dialect:
     with open_text(file) as text:
         head = text.read(2**16).split("\n")
     headers = (_as_header(line, n, mark, scored) for n, line in enumerate(head[:50], 1) for mark in ",;\t|")
@@ -96,9 +96,9 @@ def _find_dialect(file: Location, scored: bool) -> _Dialect:
     return replace(dialect, decimal="," if comma else ".")
 
 
-def _as_header(line: str, number: int, separator: str, scored: bool) -> _Dialect:
+def _as_header(line: str, number: int, separator: str, scored: bool) -> Dialect:
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return _Dialect(number, separator, len(cells), Columns.of(cells, scored))
+    return Dialect(number, separator, len(cells), Columns.of(cells, scored))
 
 
 def write_csv(export: Export) -> None:

@@ -43,6 +43,7 @@ _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0")
 _OPENCV_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)  # of TIFF
 _PILLOW_COMPRESSIONS = (34925, 50000)  # LZMA and ZSTD
 _JPEG_END = b"\xff\xd9"
+_PNG_BIT_DEPTH = 24  # the byte's offset
 _HEADER_BYTES = 2**17
 
 
@@ -137,11 +138,17 @@ def image_size(image: bytes | BinaryIO) -> tuple[int, int]:
         return _header(file.read()).size
 
 
-def decode_image(data: bytes) -> np.ndarray:
-    """Upright uint8 (height, width, 3) RGB. Alpha is dropped, and deeper pixels are brought to 8 bits."""
+def decode_image(data: bytes, reduction: int = 1) -> np.ndarray:
+    """Upright uint8 (height, width, 3) RGB. Alpha is dropped, and deeper pixels are brought to 8 bits.
+
+    With a `reduction` of 2, 4 or 8, a JPEG's sides are divided by it and rounded up, which is faster.
+    """
     import cv2  # slow to import, and `evaluate` and `query` never decode
 
     header = _header(data)
+    if header.format == "JPEG" and reduction > 1:
+        width, height = (-(-side // reduction) for side in header.size)
+        header = header._replace(size=(width, height), reduction=reduction)
     pixels = _decode_with_pillow(data, header) if header.needs_pillow else _decode_with_opencv(data, header)
     rgb = to_8_bits(pixels)
     if rgb.ndim == 2:
@@ -155,12 +162,32 @@ def decode_image(data: bytes) -> np.ndarray:
     return rgb
 
 
+def portable_image(data: bytes) -> tuple[bytes, str]:
+    """A file that every program reads as these pixels, and its suffix: `data` itself, if that will do.
+
+    Programs differ on EXIF rotation, deep pixels and rarer formats. Ultralytics overwrites a JPEG that does
+    not end in its end marker.
+    """
+    header = _header(data)
+    if header.orientation == 1 and header.format == "JPEG":
+        return data if data.endswith(_JPEG_END) else data + _JPEG_END, ".jpg"
+    if header.orientation == 1 and header.format == "PNG" and data[_PNG_BIT_DEPTH] <= 8:
+        return data, ".png"
+    image, file = Image.fromarray(decode_image(data)), io.BytesIO()
+    if header.format == "JPEG":
+        image.save(file, "JPEG", quality=95, subsampling=0)
+        return file.getvalue(), ".jpg"
+    image.save(file, "PNG", compress_level=3)
+    return file.getvalue(), ".png"
+
+
 class _Header(NamedTuple):
     format: str
     size: tuple[int, int]  # upright
     orientation: int = 1  # EXIF's, still to be applied to the decoded pixels
     compression: int = 1  # a TIFF's
     deep_tiff: bool = False
+    reduction: int = 1
 
     @property
     def needs_pillow(self) -> bool:
@@ -173,6 +200,8 @@ def _decode_with_opencv(data: bytes, header: _Header) -> np.ndarray:
 
     def decode(content: bytes) -> np.ndarray | None:
         colour = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+        if header.reduction > 1:
+            colour |= getattr(cv2, f"IMREAD_REDUCED_COLOR_{header.reduction}")
         try:
             return cv2.imdecode(
                 np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED if header.deep_tiff else colour

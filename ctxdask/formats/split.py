@@ -17,6 +17,7 @@ from ctxdask.formats.compact import bincount32, join_stream, repeated_rows, sort
 from ctxdask.formats.conventions import Conventions
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.label_names import LabelNamer
+from ctxdask.formats.merging import drop_overridden
 from ctxdask.formats.names import keypoint_values
 from ctxdask.formats.registry import read_detections, read_truth
 from ctxdask.formats.selection import Selection, select
@@ -103,13 +104,14 @@ def load_split(
     images: str | None, *, truth: Sequence[str] = (), subset: str | None = None,
     detections: Sequence[str] = (), names: str | Mapping[int, str] | None = None,
     rename: Mapping[str, str] | None = None, like: Conventions | None = None,
-    listing: ImageList | None = None,
+    listing: ImageList | None = None, objects_only: bool = False,
 ) -> Split:  # fmt: skip
     """Read the images that `subset` lists, else those that the truth covers, else the whole folder.
 
     `names` gives label names to files that hold only ids, and `rename` maps the detector's to the truth's.
     Without `images`, the other files name the images. What the files leave open is read `like` another split.
     A `listing` stands in for that of the folder; if it has shapes, no image is opened.
+    A later verdict overrides an earlier one. With `objects_only`, the truth is one box for each object.
     """
     folder = Location(images) if images else None
     earlier, settled = like or Conventions(), Conventions()
@@ -128,6 +130,7 @@ def load_split(
     to_pixels(placed, sizes, notes)
     _name_and_check(chosen, namer, sizes)
     namer.unify_case(true, scored, notes)
+    drop_overridden(chosen.truth, objects_only)
     labels = sorted({label for source, positions in placed for label in _labels_met(source, positions)})
     true_boxes = _merge(chosen.truth, labels, chosen.images)
     if true_boxes:
