@@ -82,6 +82,18 @@ def search(arguments: Namespace) -> None:
     search(arguments)
 
 
+def review(arguments: Namespace) -> None:
+    from ctxdask.cli.review import run_review
+
+    run_review(arguments)
+
+
+def export(arguments: Namespace) -> None:
+    from ctxdask.cli.export import run_export
+
+    run_export(arguments)
+
+
 def status(arguments: Namespace) -> int:
     from ctxdask.cli.status import print_status
     from ctxdask.pipeline.query import output_at

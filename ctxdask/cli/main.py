@@ -83,6 +83,23 @@ def _parser() -> argparse.ArgumentParser:
     search.add_argument("--exhaustive", action="store_true", help="open every image; the result is the same")
     as_rows(search)
 
+    review = command("review", "search and judge the finds in a browser, starting from one example")
+    review.add_argument("index", metavar="INDEX", help="an index, or a job's output")
+    review.add_argument("--verdicts", default="verdicts.csv", metavar="FILE", help="default: %(default)s")
+    review.add_argument("--port", type=int, default=0, metavar="N", help="default: any free one")
+    review.add_argument("--no-browser", action="store_true", help="only print the page's address")
+
+    export = command("export", "merge truth and verdicts into a data set for training")
+    export.add_argument(
+        "--truth", required=True, nargs="+", action="extend", metavar="PATH", help="a later verdict overrides"
+    )
+    export.add_argument("--images", required=True, metavar="DIR")
+    export.add_argument("--format", required=True, choices=["coco", "yolo", "voc"])
+    export.add_argument("--to", required=True, metavar="DIR", help="a new or empty folder")
+    export.add_argument("--split", type=float, metavar="SHARE", help="the share for validation, as in 0.2")
+    export.add_argument("--link", action="store_true", help="link to the images, in place of copying them")
+    export.add_argument("--index", metavar="INDEX", help="also count the likely objects that have no box")
+
     run = command("run", "run a job file, skipping what is already done")
     run.add_argument("job", metavar="JOB.toml")
     on_a_cluster(run)
