@@ -86,7 +86,9 @@ def _model_labels(job: Job, models: dict[str, StoredModel]) -> tuple[str, ...]:
         section, fitted_with = getattr(job, name), models[name].about["settings"]
         fitted_with = fitted_with | {"features": fitted_with["features"] or "none"}  # null in format 1
         for key in (
-            sorted(section.model_fields_set & fitted_with.keys() - {"detector", "network"}) if section else ()
+            sorted(section.model_fields_set & fitted_with.keys() - {"detector", "network", "refine"})
+            if section
+            else ()
         ):
             if section.model_dump(mode="json")[key] != fitted_with[key]:
                 raise InputError(

@@ -13,11 +13,11 @@ class OverlapCue(Cue):
     """
 
     def columns(self, model: Model, view: View) -> np.ndarray:
-        return _columns(*view.overlap, view.detections.label, view.probability)
+        return overlap_columns(*view.overlap, view.detections.label, view.probability)
 
 
 @fast_kernel
-def _columns(
+def overlap_columns(
     iou: np.ndarray, inside: np.ndarray, holds: np.ndarray, label: np.ndarray, probability: np.ndarray
 ) -> np.ndarray:
     """Columns 0 to 7 describe stronger boxes of the label, 8 to 11 weaker ones, and 12 to 15 other labels.

@@ -1,9 +1,11 @@
 """Every cue, by the name that a job file uses. The cue `name` is `CUE` in `ctxdask/cues/name.py`."""
 
 import importlib
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from ctxdask.core.fitted import Fitted
     from ctxdask.cues.base import Cue
 
 
@@ -15,6 +17,7 @@ class CueOptions(NamedTuple):
     vote_dimensions: int = 2
     hard_negatives: bool = True
     calibrated_votes: bool = True  # weigh a vote by the box's probability; the paper uses its scaled score
+    projection: "Fitted | None" = None  # in training: the one that made the stored deep features
 
 
 class Entry(NamedTuple):
@@ -52,6 +55,7 @@ CUES = {
     "deep_box": Entry(("patches",)),
     "deep_surround": Entry(("patches",)),
     "deep_scene": Entry(("gist",)),
+    "search": Entry(("patches", "gist")),
 }
 DEEP_LAYERS = ("patches", "gist")
 
@@ -59,6 +63,11 @@ DEEP_LAYERS = ("patches", "gist")
 def is_deep(name: str) -> bool:
     """Whether a cue reads deep features."""
     return any(layer in DEEP_LAYERS for layer in CUES[name].layers)
+
+
+def layers_of(names: Iterable[str]) -> tuple[str, ...]:
+    """The layers that some cues read, each once."""
+    return tuple(dict.fromkeys(layer for name in names for layer in CUES[name].layers))
 
 
 def cue_type(name: str) -> type["Cue"]:

@@ -8,11 +8,9 @@ from scipy.special import expit
 from ctxdask.core.fitted import Parameter
 from ctxdask.core.random import keyed_rng
 from ctxdask.fusion.inputs import FusionInput
-from ctxdask.learners.boosting import Trees, fit_trees, tree_contributions
-from ctxdask.learners.logistic import fit_logistic
+from ctxdask.learners.additive import additive_terms, fit_additive
 
 MAX_ROWS = 40_000
-_RIDGE = 10.0
 _MOST_TREES = 150
 _CORRECT_PER_TREE = 5
 
@@ -25,43 +23,36 @@ class LearnedFusion:
     """
 
     def fit(self, inputs: FusionInput, correct: np.ndarray, seed: int) -> dict[str, Parameter]:
-        random = keyed_rng(seed, "fusion")
-        rows, weight = informative_rows(inputs.log_odds, correct, random)
-        inputs, correct = inputs[rows], correct[rows]
-        columns = _columns(inputs)
-        low, high = (
-            (columns.min(axis=0), columns.max(axis=0)) if len(rows) else np.zeros((2, columns.shape[1]))
-        )
-        # Centred on the correct and the high-scoring boxes, so a contribution is relative to a typical one.
-        share = weight * (expit(inputs.log_odds) + correct) + 1e-12
-        centre = share @ columns / max(share.sum(), 1e-12)
-        scale = np.sqrt(share @ (columns - centre) ** 2 / max(share.sum(), 1e-12)) + 0.02
-        standard = (columns - centre) / scale
-        weights, offsets = fit_logistic(
-            standard, inputs.label, inputs.n_labels, inputs.log_odds, correct, weight, _RIDGE
-        )
-        linear = inputs.log_odds + standard @ weights + offsets[inputs.label]
-        count = min(_MOST_TREES, int(correct.sum()) // _CORRECT_PER_TREE)
-        trees = fit_trees(columns, linear, correct, weight, count, random)
-        return {
-            "range": Parameter(("end", "column"), np.array([low, high]), "the values seen in training"),
-            "centre": Parameter(("column",), centre, "the value at which a column adds nothing"),
-            "weights": Parameter(("column",), weights / scale, "log odds per unit of each column"),
-            "offsets": Parameter(("label",), offsets + trees.value[:, 0].sum(), "what each label adds"),
-            "column": Parameter(("tree", "split"), trees.column, "the column that a node tests, or -1"),
-            "threshold": Parameter(("tree", "split"), trees.threshold, "above which a row goes right"),
-            "value": Parameter(("tree", "node"), trees.value, "the log odds that a node stands for"),
-        }
+        columns = fusion_columns(inputs)
+        return fit_log_odds(columns, inputs.label, inputs.n_labels, inputs.log_odds, correct, seed)
 
     def contributions(self, model: Mapping[str, np.ndarray], inputs: FusionInput) -> np.ndarray:
-        columns = _columns(inputs)
-        terms = tree_contributions(Trees(model["column"], model["threshold"], model["value"]), columns)
-        terms += (columns.clip(*model["range"]) - model["centre"]) * model["weights"]
-        terms[:, 0] += inputs.log_odds + model["offsets"][inputs.label]
+        terms = additive_terms(model, fusion_columns(inputs), inputs.label)
+        terms[:, 0] += inputs.log_odds
         return np.add.reduceat(terms, np.cumsum([0, 1, *(c.shape[1] for c in inputs.columns)])[:-1], axis=1)
 
 
-def _columns(inputs: FusionInput) -> np.ndarray:
+def fit_log_odds(
+    columns: np.ndarray, label: np.ndarray, n_labels: int, log_odds: np.ndarray, target: np.ndarray, seed: int
+) -> dict[str, Parameter]:
+    """Fit what `additive_terms` should add to the log odds, for targets from 0 to 1."""
+    random = keyed_rng(seed, "fusion")
+    rows, weight = informative_rows(log_odds, target, random)
+    log_odds, target = log_odds[rows], target[rows]
+    n_trees = min(_MOST_TREES, np.count_nonzero(target) // _CORRECT_PER_TREE)
+    share = typical_share(log_odds, target, weight)
+    return fit_additive(
+        columns[rows], label[rows], n_labels, log_odds, target, weight, share, n_trees, random
+    )
+
+
+def typical_share(log_odds: np.ndarray, correct: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Weights on the correct and the high-scoring boxes, so that a contribution is relative to such a box."""
+    return weight * (expit(log_odds) + correct)
+
+
+def fusion_columns(inputs: FusionInput) -> np.ndarray:
+    """The detector's log odds, and then each cue's columns."""
     return np.column_stack([inputs.log_odds.astype(np.float32), *inputs.columns])
 
 

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees for the logistic loss, with each prediction split into a contribution per feature.
+"""Gradient-boosted trees, with each prediction split into a contribution per feature.
 
 scikit-learn's histogram boosting cannot start from given log odds or attribute a prediction, and its trees
 are not plain arrays.
@@ -7,9 +7,9 @@ are not plain arrays.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from ctxdask.core.jit import kernel
+from ctxdask.learners.losses import Loss, log_loss
 
 DEPTH = 4
 RATE = 0.06
@@ -29,9 +29,9 @@ class Trees(NamedTuple):
 
 def fit_trees(
     columns: np.ndarray, log_odds: np.ndarray, correct: np.ndarray, weight: np.ndarray, count: int,
-    random: np.random.Generator,
+    random: np.random.Generator, loss: Loss = log_loss,
 ) -> Trees:  # fmt: skip
-    """Newton boosting of the logistic loss from `log_odds`, each tree on a random share of the columns."""
+    """Newton boosting of `loss` from `log_odds`, each tree on a random share of the columns."""
     inner = 2**DEPTH - 1
     trees = Trees(
         np.full((count, inner), -1, np.int32),
@@ -44,10 +44,9 @@ def fit_trees(
     binned = np.array([np.searchsorted(*pair) for pair in zip(edges, columns.T, strict=True)], np.uint8)
     log_odds, cut = log_odds.copy(), np.zeros(inner, np.int64)
     for column, threshold, value in zip(*trees, strict=True):
-        predicted = expit(log_odds)
         offered = random.permutation(len(binned))[: int(_COLUMN_SHARE * len(binned)) + 1]
         node = np.zeros(len(log_odds), np.uint8)
-        residual, row_hessian = weight * (correct - predicted), weight * predicted * (1 - predicted)
+        residual, row_hessian = weight * np.array(loss(log_odds, correct))
         _grow(
             binned,
             offered,

@@ -2,7 +2,8 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
+
+from ctxdask.learners.losses import Loss, log_loss
 
 _BIAS_RIDGE = 0.1
 _MOST_STEPS = 15
@@ -10,11 +11,11 @@ _MOST_STEPS = 15
 
 def fit_logistic(
     columns: np.ndarray, label: np.ndarray, n_labels: int, log_odds: np.ndarray, correct: np.ndarray,
-    weight: np.ndarray, ridge: float,
+    weight: np.ndarray, ridge: float, loss: Loss = log_loss,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """The w and b that best fit ``log_odds + columns @ w + b[label]``, by Newton's method.
 
-    The loss is the weighted log loss plus ``ridge / 2`` times the squares of w and of each label's
+    It minimises the weighted `loss` plus ``ridge / 2`` times the squares of w and of each label's
     departure from a common bias.
     """
     dense = np.column_stack([columns, np.ones(len(label))])
@@ -22,8 +23,7 @@ def fit_logistic(
     penalty = np.r_[np.full(columns.shape[1], ridge), _BIAS_RIDGE]
     weights, offsets = np.zeros(dense.shape[1]), np.zeros(n_labels)
     for _ in range(_MOST_STEPS):
-        predicted = expit(log_odds + dense @ weights + offsets[label])
-        residual, row_hessian = weight * (correct - predicted), weight * predicted * (1 - predicted)
+        residual, row_hessian = weight * np.array(loss(log_odds + dense @ weights + offsets[label], correct))
         # The offsets' block of the Hessian is diagonal, so they are eliminated first.
         weighted = dense * row_hessian[:, None]
         cross, diagonal = by_label @ weighted, by_label @ row_hessian + ridge

@@ -15,10 +15,18 @@ class Calibration:
     correct: np.ndarray  # its share of correct boxes
     count: np.ndarray
 
+    @property
+    def debiased_error(self) -> float:
+        """The root mean square gap, less what sampling alone would give (Kumar, Liang and Ma 2019)."""
+        noise = self.correct * (1 - self.correct) / np.maximum(self.count - 1, 1)
+        squares = self.count @ ((self.score - self.correct) ** 2 - noise) / max(self.count.sum(), 1)
+        return float(np.sqrt(max(squares, 0)))
+
     def as_json(self) -> dict[str, Any]:
         """Strict JSON."""
         bins = {"score": self.score.tolist(), "correct": self.correct.tolist(), "count": self.count.tolist()}
-        return {"error": self.error if len(self.count) else None, **bins}
+        errors = {"error": self.error, "debiased_error": self.debiased_error}
+        return {**(errors if len(self.count) else dict.fromkeys(errors)), **bins}
 
 
 def calibration(scores: np.ndarray, outcomes: np.ndarray, floor: float = 0.1, bins: int = 10) -> Calibration:

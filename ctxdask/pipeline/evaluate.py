@@ -3,28 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Step
 from ctxdask.execution.runner import GraphStage
-from ctxdask.metrics.calibration import calibration
-from ctxdask.metrics.evaluation import curves, evaluate
-from ctxdask.metrics.folds import units_of
-from ctxdask.metrics.intervals import gain_interval
-from ctxdask.metrics.matching import match
+from ctxdask.metrics.comparison import Comparison, Scorer
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.gather import gather, image_groups, take_in_place
-from ctxdask.pipeline.metrics import Comparison
+from ctxdask.pipeline.models import StoredModel
 from ctxdask.pipeline.plan import Plan
+from ctxdask.pipeline.rescore import load_rescorer
+from ctxdask.rescoring.model import rescore_every_box
 from ctxdask.store.group import BlockManifest, Group, fingerprint
-from ctxdask.store.schema import ResultTable
+from ctxdask.store.schema import RESCORED, ResultTable
 
-_VERSION = 2
+_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,7 @@ class _Scoring:
     rename: Mapping[str, str]
     rule: EvaluateSettings
     seed: int
+    model: StoredModel
 
     def _unseen(self) -> np.ndarray:
         """Whether each image's bytes differ from those of every training image."""
@@ -59,34 +58,15 @@ class _Scoring:
             rows = np.flatnonzero(scored[boxes.image])
             return take_in_place(boxes, rows[np.argsort(boxes.image[rows], kind="stable")])
 
-        truth, after = in_name_order("truth"), in_name_order(table.source)
-        before = in_name_order(table.baseline, self.rename) if table.baseline else None
-        size = int(scored.sum()), len(self.labels)
-
-        def value(boxes: Boxes) -> dict[str, Any]:
-            return evaluate(truth, boxes, *size, self.rule, image_ids=self.image_ids).as_json(self.labels)
-
-        def lines(boxes: Boxes) -> dict[str, list[list[float]]]:
-            pairs = zip(self.labels, curves(truth, boxes, *size, self.rule), strict=True)
-            return {label: [c.x.round(4).tolist(), c.y.round(4).tolist()] for label, c in pairs}
-
-        result = Comparison(curves={"after": lines(after)}, after=value(after))
-        if before is not None:
-            result["before"], result["curves"]["before"] = value(before), lines(before)
-        if result["after"]["mean"] is None:
-            return result
         groups = image_groups(self.blocks, len(scored), self.named_groups)
-        result["note"] = units_of(groups[scored]).note
-        interval = gain_interval(truth, before, after, *size, self.rule, self.seed, groups=groups)
-        ends = zip(self.labels, interval.labels, strict=True)
-        result["interval"] = {
-            "mean": list(interval.mean),
-            "labels": {label: pair.tolist() for label, pair in ends if np.isfinite(pair).all()},
-        }
-        if before is not None:
-            result["gain"] = result["after"]["mean"] - result["before"]["mean"]
-        if calibrated:
-            result["calibration"] = calibration(after.score, match(truth, after, self.rule)).as_json()
+        scorer = Scorer(
+            in_name_order("truth"), self.labels, self.rule, scored, groups, self.seed, self.image_ids
+        )
+        before = in_name_order(table.baseline, self.rename) if table.baseline else None
+        result = scorer.compare(in_name_order(table.source), before, calibrated)
+        if before is not None and table == RESCORED:
+            probabilities = rescore_every_box(load_rescorer(self.model), None, before)[0]
+            result["baselines"] = scorer.baselines(before, probabilities)
         return result
 
 
@@ -102,6 +82,7 @@ def evaluation_stage(
     table: ResultTable,
     labels: Sequence[str],
     calibrated: bool,
+    model: StoredModel,
 ) -> GraphStage:
     """A table's metrics on the images that the model was not trained on, as the notes of a group."""
     named = apply.part.group_names(range(len(apply.part.split.images))) if apply.part.group else None
@@ -116,6 +97,7 @@ def evaluation_stage(
         apply.part.rename,
         plan.rule,
         plan.seed,
+        model,
     )
     key = fingerprint(
         _VERSION,

@@ -1,17 +1,19 @@
 """A fitted model on one image, in memory, by the code that the workers run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import CtxdaskError, InputError
+from ctxdask.core.fitted import Fitted
 from ctxdask.core.messages import did_you_mean
 from ctxdask.core.paths import PathLike, locate
 from ctxdask.core.scene import Scene, as_rgb
 from ctxdask.core.threads import one_thread
 from ctxdask.detectors.loader import Detections, as_detections
+from ctxdask.features import BACKBONE_OF_LAYER
 from ctxdask.formats.box_scale import check_box_scale
 from ctxdask.fs import Location
 from ctxdask.maps.layers import MAPS
@@ -19,7 +21,16 @@ from ctxdask.pipeline.extract.extractor import Extractor
 from ctxdask.pipeline.models import finished_models, open_model_store
 from ctxdask.pipeline.searchers import search_scenes, searcher_of
 from ctxdask.rescoring.model import Rescorer, rescore_every_box
+from ctxdask.rescoring.refinement.model import CANNOT_REFINE, Refiner
 from ctxdask.store.root import stale_error
+
+
+def _extractor(layers: Sequence[str], vocabularies: Mapping[str, Fitted]) -> Extractor:
+    backbones = {BACKBONE_OF_LAYER[layer].name for layer in layers if layer in BACKBONE_OF_LAYER}
+    return Extractor(
+        tuple(layer for layer in layers if layer in MAPS),
+        tuple(fitted for name, fitted in vocabularies.items() if name in backbones),
+    )
 
 
 class Model:
@@ -42,12 +53,13 @@ class Model:
         self._searcher = searcher_of(fitted["search"]) if "search" in fitted else None
         self._about = {job: model.about for job, model in sorted(stored.items()) if "labels" in model.about}
         self._extractors = {
-            job: Extractor(
-                tuple(layer for layer in about["layers"] if layer in MAPS),
-                tuple(fitted[name] for name in about["vocabularies"]),
-            )
+            job: _extractor(about["layers"], {name: fitted[name] for name in about["vocabularies"]})
             for job, about in self._about.items()
         }
+        self._refiner = None
+        if self._rescorer:
+            self._extractors["prior"] = _extractor(self._rescorer.prior_layers, {})
+            self._refiner = Refiner(fitted["rescore"], self._rescorer) if self._rescorer.can_refine else None
 
     @property
     def labels(self) -> list[str]:
@@ -58,6 +70,22 @@ class Model:
     def thresholds(self) -> dict[str, float]:
         """For each label, the rescored score with the best F1 out of fold."""
         return dict(zip(self.labels, self.rescorer.thresholds.tolist(), strict=True))
+
+    @property
+    def refined_thresholds(self) -> dict[str, float]:
+        """The same for the scores of `refine`."""
+        return dict(zip(self.labels, self.refiner.thresholds.tolist(), strict=True))
+
+    @property
+    def refines(self) -> bool:
+        """Whether it was fitted with `refine`."""
+        return self._refiner is not None
+
+    @property
+    def refiner(self) -> Refiner:
+        if self._refiner is None:
+            raise InputError(CANNOT_REFINE) if self._rescorer else self._lacking("rescore")
+        return self._refiner
 
     @property
     def rescores(self) -> bool:
@@ -82,7 +110,7 @@ class Model:
 
     @one_thread()
     def scene(self, rgb: ArrayLike, job: str = "rescore") -> Scene:
-        """The layers that one of the two jobs reads."""
+        """The layers that "rescore", "search" or "prior" reads."""
         (seen,) = self._extractors[job].extract([as_rgb(rgb)])
         return Scene("", seen.width, seen.height, seen.layers)
 
@@ -143,20 +171,57 @@ class Model:
         >>> list(model.explain(rgb, [[100, 120, 115, 160]], [0.6], "person"))[:2]
         ['score', 'detector']
         """
+        scene, table, _ = self._checked(rgb, boxes, scores, labels)
+        score, parts = rescore_every_box(self.rescorer, scene, table)
+        return {"score": score, **dict(zip(self.rescorer.parts, parts.T, strict=True))}
+
+    @one_thread()
+    def refine(
+        self, rgb: ArrayLike, boxes: ArrayLike, scores: ArrayLike, labels: Sequence[str] | str
+    ) -> Detections:
+        """Move a detector's boxes, add the objects that it missed, drop repeats, and score them all.
+
+        It gives the image's rows of the table `refined`, and needs a model with deep features.
+
+        Parameters
+        ----------
+        rgb, boxes, scores, labels
+            As for `rescore`. There may be no boxes.
+
+        Returns
+        -------
+        boxes : ndarray, shape (m, 4)
+            In pixels, best first. Those of a label that the model lacks are unchanged.
+        scores : ndarray, shape (m,)
+        labels : list of str
+
+        Examples
+        --------
+        >>> model, rgb = ctxdask.load_model("out"), np.asarray(Image.open("apply/images/apply-003.jpg"))
+        >>> if model.refines:  # the demo's model has no deep features
+        ...     boxes, scores, labels = model.refine(rgb, [[100, 120, 115, 160]], [0.6], ["person"])
+        """
+        refiner = self.refiner
+        scene, table, names = self._checked(rgb, boxes, scores, labels)
+        refined = refiner.refine(scene, table).boxes
+        return Detections(refined.box, refined.score, [names[label] for label in refined.label])
+
+    def _checked(
+        self, rgb: ArrayLike, boxes: ArrayLike, scores: ArrayLike, labels: Sequence[str] | str
+    ) -> tuple[Scene, Boxes, list[str]]:
+        """The scene, the detections, and the names of their labels, which begin with the model's."""
         rescorer, given = self.rescorer, as_detections(boxes, scores, labels)
         if not self.rescores:
             raise InputError("This model was fitted without detections, so it has only priors.")
-        numbers = {name: number for number, name in enumerate(self.labels)}
-        if given.labels and all(name.isdecimal() and name not in numbers for name in given.labels):
+        unknown = sorted(set(given.labels) - set(self.labels))
+        if given.labels and all(name.isdecimal() and name in unknown for name in given.labels):
             raise InputError(f"Give labels by name, not by id. The model has {', '.join(self.labels[:10])}.")
-        table = Boxes.of(
-            given.boxes, [numbers.get(name, len(numbers)) for name in given.labels], given.scores
-        )
+        numbers = {name: number for number, name in enumerate([*self.labels, *unknown])}
+        table = Boxes.of(given.boxes, [numbers[name] for name in given.labels], given.scores)
         scene = self.scene(rgb)
         check_box_scale(table.box, (scene.width, scene.height), "boxes")
         rescorer.check_scores(table.score)
-        score, parts = rescore_every_box(rescorer, scene, table)
-        return {"score": score, **dict(zip(rescorer.parts, parts.T, strict=True))}
+        return scene, table, list(numbers)
 
     @one_thread()
     def search(self, rgb: ArrayLike, per_image: int | None = None) -> Detections:
@@ -216,7 +281,7 @@ class Model:
         rescorer = self.rescorer
         if label not in self.labels:
             raise InputError(f"The model has no label {label!r}; {did_you_mean(str(label), self.labels)}")
-        return rescorer.prior(self.scene(rgb), self.labels.index(label), height)
+        return rescorer.prior(self.scene(rgb, "prior"), self.labels.index(label), height)
 
 
 def load_model(path: PathLike, *, stale: bool = False) -> Model:

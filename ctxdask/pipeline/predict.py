@@ -27,7 +27,7 @@ from ctxdask.pipeline.searchers import load_searcher
 from ctxdask.rescoring.leakage import shift_warning
 from ctxdask.store.group import Group, fingerprint
 from ctxdask.store.root import Store
-from ctxdask.store.schema import FOUND, RESCORED, ResultTable
+from ctxdask.store.schema import FOUND, REFINED, RESCORED, ResultTable
 
 _BLOCKS_COMPARED = 64
 
@@ -80,7 +80,8 @@ class Prediction:
         plan, apply = self.plan, self.datasets["apply"]
         if apply.part.detector and apply.part.detector.is_search:
             detect_by_search(self.runner, apply, [self.models["search"]], plan.search_settings)
-        results = self._rescore() if plan.rescore is not None and "detections" in apply.manifests else []
+        rescores = plan.rescore is not None and "detections" in apply.manifests
+        results = self._rescore("refine" in metrics) if rescores else []
         if plan.search is not None:
             results.append(self._search(plan.search, metrics["search"]))
         self._pack_and_evaluate(results, metrics)
@@ -91,13 +92,14 @@ class Prediction:
         part = self.datasets["apply"].part
         return part.split.truth is not None and part.complete
 
-    def _rescore(self) -> list[_Result]:
+    def _rescore(self, refines: bool) -> list[_Result]:
         apply, model = self.datasets["apply"], self.models["rescore"]
         labels = [*self.plan.labels, *untrained_labels(self.runner, self.plan, apply)]
-        rescore_blocks(self.runner, apply, model, labels)
+        rescore_blocks(self.runner, apply, model, labels, refines)
         self._compare_with_training_detections()
         rescorer = load_rescorer(model)
-        return [_Result(RESCORED, labels, rescorer.calibrated, parts=rescorer.parts)]
+        rescored = _Result(RESCORED, labels, rescorer.calibrated, parts=rescorer.parts)
+        return [rescored, *[_Result(REFINED, labels, rescorer.calibrated)] * refines]
 
     def _search(self, settings: SearchSettings, metrics: JobMetrics) -> _Result:
         model, top = self.models["search"], None if settings.top == "all" else settings.top
@@ -110,11 +112,14 @@ class Prediction:
     def _pack_and_evaluate(self, results: Sequence[_Result], metrics: Metrics) -> None:
         apply, stages = self.datasets["apply"], []
         for table, labels, calibrated, top, parts in results:
-            attributes = {"model": self.models[table.model].identity, "calibrated": calibrated}
+            model = self.models[table.model]
+            attributes = {"model": model.identity, "calibrated": calibrated}
             stages.append(pack_stage(apply, table, labels, attributes, top, parts))
             if self._is_evaluated:
                 trained_on = self._training_digests(table.model)
-                stages.append(evaluation_stage(self.plan, apply, trained_on, table, labels, calibrated))
+                stages.append(
+                    evaluation_stage(self.plan, apply, trained_on, table, labels, calibrated, model)
+                )
         done = {
             group.name: manifest
             for group, manifest in self.runner.run_graphs("packing and evaluating", stages)

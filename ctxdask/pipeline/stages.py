@@ -1,14 +1,20 @@
 """The order of the stages."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from ctxdask.core.errors import InputError
+from ctxdask.detectors.loader import Detector
 from ctxdask.execution.runner import Runner
 from ctxdask.execution.sandbox import Sandbox
 from ctxdask.features import BACKBONE_OF_LAYER
+from ctxdask.metrics.comparison import Comparison
 from ctxdask.metrics.folds import halves
 from ctxdask.pipeline.copy_model import copy_stage
+from ctxdask.pipeline.dataset import BlockedDataset
+from ctxdask.pipeline.evaluate import figures
 from ctxdask.pipeline.extract.detector_check import detector_revision
 from ctxdask.pipeline.extract.spec import ExtractionSpec
 from ctxdask.pipeline.extract.stage import decode_images
@@ -21,6 +27,7 @@ from ctxdask.pipeline.predict import Prediction, untrained_labels
 from ctxdask.pipeline.search import detect_by_search
 from ctxdask.pipeline.train import Trainer, search_layers
 from ctxdask.pipeline.vocabulary import fit_vocabulary
+from ctxdask.rescoring.refinement.model import CANNOT_REFINE
 from ctxdask.store.group import CorruptionError
 from ctxdask.store.output import STORES
 
@@ -53,13 +60,17 @@ class _Pipeline:
         self.models: dict[str, StoredModel] = {}
         self.datasets = {name: ingest(runner, plan, name) for name in plan.parts}
         self.extractions: dict[str, ExtractionSpec] = {}
+        self.search_figures = Comparison()
+        self.detector_revision = 0
 
     def run(self) -> Metrics:
         self.runner.create(self.model_store)
         if self.plan.model:
             self._copy_model()
-        self._decode()
-        if not self.plan.model:
+        self._prepare()
+        if self.plan.model:
+            self._decode("apply")
+        else:
             self._train()
         metrics = Metrics(images={}, failed={}, tables=[])
         for name, dataset in self.datasets.items():
@@ -70,6 +81,10 @@ class _Pipeline:
             by_key(metrics)[job] = {"model": self.models[job].identity, "training": info.get("report") or {}}
             for note in info.get("notes", ()):
                 self.runner.note(note)
+        if (refinement := self._refinement()) is not None:
+            metrics["refine"] = {"model": self.models["rescore"].identity, "training": refinement}
+        if self.search_figures:
+            metrics["search"]["out_of_fold"] = self.search_figures
         if "apply" in self.datasets:
             Prediction(self.runner, self.plan, self.datasets, self.models).run(metrics)
         self.runner.retire_the_rest(self.plan.model)
@@ -87,41 +102,75 @@ class _Pipeline:
                 *self.runner.run_local(copy_stage(given[name], self.model_store))
             )
 
-    def _layers(self) -> list[str]:
-        plan = self.plan
-        if plan.model:
-            return [layer for job in self.plan.needed_models for layer in self.models[job].about["layers"]]
-        searched = search_layers(plan.search_settings) if "search" in plan.needed_models else ()
-        return [*(plan.rescore.layers if plan.rescore else ()), *searched]
+    def _refinement(self) -> dict[str, Any] | None:
+        """The refinement's training report, if the job refines."""
+        settings = self.plan.rescore
+        if settings is None or settings.refine is False:
+            return None
+        report = self.models["rescore"].load().info.get("refinement")
+        if report is None and settings.refine and self.plan.model:
+            raise InputError(CANNOT_REFINE)
+        return report
 
-    def _decode(self) -> None:
-        layers, datasets = self._layers(), list(self.datasets.values())
-        kinds = sorted({BACKBONE_OF_LAYER[layer].name for layer in layers if layer in BACKBONE_OF_LAYER})
-        if not self.plan.model:
-            for features in kinds:
-                self.models[features] = fit_vocabulary(
-                    self.runner, self.plan, features, self.datasets, self.sandbox
-                )
-        detected = [each for each in datasets if each.part.detector and not each.part.detector.is_search]
-        detector = detected[0].part.detector if detected else None
-        revision = detector_revision(self.runner, detected, detector, self.sandbox) if detector else 0
-        for dataset in datasets:
-            on_pixels = detector if dataset.part.detector else None
-            extraction = ExtractionSpec.of(
-                layers, [self.models[features] for features in kinds], on_pixels, revision, self.plan.network
+    def _layers(self) -> list[str]:
+        """Those that the fitted models read, and that training the others will."""
+        plan = self.plan
+        wanted = {
+            "rescore": plan.rescore.layers if plan.rescore else (),
+            "search": search_layers(plan.search_settings),
+        }
+        wanted |= {job: self.models[job].about["layers"] for job in wanted.keys() & self.models.keys()}
+        return [layer for job in plan.needed_models for layer in wanted[job]]
+
+    def _backbones(self) -> list[str]:
+        return sorted(
+            {BACKBONE_OF_LAYER[layer].name for layer in self._layers() if layer in BACKBONE_OF_LAYER}
+        )
+
+    def _prepare(self) -> None:
+        """Settle what extraction depends on: the vocabularies, and whether the detector has changed."""
+        for features in () if self.plan.model else self._backbones():
+            self.models[features] = fit_vocabulary(
+                self.runner, self.plan, features, self.datasets, self.sandbox
             )
-            other = next((other for other in datasets if other is not dataset), None)
-            decode_images(self.runner, dataset, extraction, self.sandbox, other)
-            self.extractions[dataset.name] = extraction
-            if on_pixels:
-                untrained_labels(self.runner, self.plan, dataset)  # stops if none is trained
+        if detected := [each for each in self.datasets.values() if _detector_on_pixels(each)]:
+            detector = detected[0].part.detector
+            assert detector is not None
+            self.detector_revision = detector_revision(self.runner, detected, detector, self.sandbox)
+
+    def _decode(self, name: str) -> None:
+        if name not in self.datasets or name in self.extractions:
+            return
+        dataset, vocabularies = self.datasets[name], [self.models[features] for features in self._backbones()]
+        detector = _detector_on_pixels(dataset)
+        extraction = self.extractions[name] = ExtractionSpec.of(
+            self._layers(), vocabularies, detector, self.detector_revision, self.plan.network
+        )
+        other = next((other for other in self.datasets.values() if other is not dataset), None)
+        decode_images(self.runner, dataset, extraction, self.sandbox, other)
+        if detector:
+            untrained_labels(self.runner, self.plan, dataset)  # stops if none is trained
 
     def _train(self) -> None:
+        """The rescorer comes first, since [apply] needs only the layers of the cues that it keeps."""
         plan, train = self.plan, self.datasets["train"]
+        self._decode("train")
         trainer = Trainer(self.runner, plan, self.datasets, self.extractions["train"])
-        stages = [trainer.searcher(self.model_store)] if "search" in plan.needed_models else []
-        version = None
+        if plan.rescore is not None:
+            version = self._detect_by_search(trainer)
+            self.models |= trainer.fit([trainer.rescorer(self.model_store, version)])
+        self._decode("apply")
+        if "search" in plan.needed_models:
+            self.models |= trainer.fit([trainer.searcher(self.model_store)])
+        if plan.search is not None and "apply" not in self.datasets and train.part.complete:
+            (done,) = self.runner.run_graphs("validating the search", [trainer.search_validation()])
+            self.search_figures = figures(done.manifest)
+
+    def _detect_by_search(self, trainer: Trainer) -> str | None:
+        """If the search is the detector, give the training images its boxes, and return their version."""
+        plan, train = self.plan, self.datasets["train"]
         if train.part.detector and train.part.detector.is_search:
+            self._decode("apply")  # a searcher may learn from the collection
             # A searcher's scores on its own training images are too good: each half gets the other's.
             names = train.part.split.images.names
             if self.runner.dry_run and not all(
@@ -135,7 +184,10 @@ class _Pipeline:
             half = halves(names, groups, plan.seed)
             others = [trainer.searcher(train.store, f"search_for_half_{h}", half != h) for h in (0, 1)]
             searchers = list(trainer.fit(others).values())
-            version = detect_by_search(self.runner, train, searchers, plan.search_settings, half)
-        if plan.rescore is not None:
-            stages.append(trainer.rescorer(self.model_store, version))
-        self.models |= trainer.fit(stages)
+            return detect_by_search(self.runner, train, searchers, plan.search_settings, half)
+        return None
+
+
+def _detector_on_pixels(dataset: BlockedDataset) -> Detector | None:
+    detector = dataset.part.detector
+    return None if detector is None or detector.is_search else detector

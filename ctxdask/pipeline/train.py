@@ -27,7 +27,9 @@ from ctxdask.pipeline.models import (
 )
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.sample import Sample
+from ctxdask.pipeline.search_validation import validation_stage
 from ctxdask.rescoring import training as rescore_training
+from ctxdask.rescoring.model import VERSION as RESCORING_VERSION
 from ctxdask.store.group import BlockManifest, Group, fingerprint
 from ctxdask.store.models import write_model
 from ctxdask.store.root import Store
@@ -41,6 +43,7 @@ def _save(
     group: Group, key: str, about: Mapping[str, Any], digests: np.ndarray, fitted: Fitted
 ) -> BlockManifest:
     seen = Parameter(("training_image",), np.sort(digests), "A hash of each training image's bytes")
+    about = {**about, "layers": fitted.info.get("layers", about["layers"])}  # a model may need fewer
     return write_model(
         group, key, replace(fitted, parameters={**fitted.parameters, TRAINING_DIGESTS: seen}), about
     )
@@ -54,13 +57,27 @@ class Trainer:
     extraction: ExtractionSpec
 
     def searcher(self, store: Store, group: str = "search", among: np.ndarray | bool = True) -> GraphStage:
+        return self._stage(store, group, *self._search_training(among))
+
+    def search_validation(self) -> GraphStage:
+        """The search's figures out of fold, as the notes of a group of train.zarr."""
+        sample, steps, version, chosen, versions = self._search_training()
+        how = self.plan.rule, self.plan.search_settings.per_image
+        key = fingerprint(
+            version, chosen, how[0].model_dump(mode="json"), how[1], sample.fingerprint(versions)
+        )
+        return validation_stage(sample, steps, key, *how)
+
+    def _search_training(
+        self, among: np.ndarray | bool = True
+    ) -> tuple[Sample, Sequence[Step], int, Mapping[str, Any], Mapping[str, str]]:
         plan, settings = self.plan, self.plan.search_settings
         chosen = settings.model_dump(mode="json", include=set(TRAINING_KEYS))
         sample = self._sample(search_layers(settings), with_unlabelled=not settings.is_few_shot, among=among)
         versions = dict(self.extraction.versions)
         if not settings.is_few_shot:
             steps = search_training.training_steps(settings, plan.rule, plan.labels)
-            return self._stage(store, group, sample, steps, search_training.VERSION, chosen, versions)
+            return sample, steps, search_training.VERSION, chosen, versions
         encoder = self.extraction.vocabularies[CELL_LAYER]
         background = (
             None if represent_collection(sample.complete[sample.places]) else self._background(encoder)
@@ -69,7 +86,7 @@ class Trainer:
         steps = fewshot_training.training_steps(
             settings, plan.rule, plan.labels, encoder.load(), background.load() if background else None
         )
-        return self._stage(store, group, sample, steps, fewshot_training.VERSION, chosen, versions)
+        return sample, steps, fewshot_training.VERSION, chosen, versions
 
     def _background(self, encoder: StoredModel) -> StoredModel:
         """That of the images to be searched: their index's own, so that a job finds what a query does."""
@@ -85,10 +102,11 @@ class Trainer:
         plan, settings = self.plan, self.plan.rescore
         assert settings is not None
         sample = self._sample(settings.layers, with_detections=True)
-        steps = rescore_training.training_steps(settings, plan.rule, plan.labels)
+        encoder = self.extraction.vocabularies.get(CELL_LAYER)
+        steps = rescore_training.training_steps(settings, plan.rule, plan.labels, encoder and encoder.load())
         versions = {"detections": detections_version or "", **self.extraction.versions}
         chosen = settings.model_dump(mode="json")
-        return self._stage(store, "rescore", sample, steps, rescore_training.VERSION, chosen, versions)
+        return self._stage(store, "rescore", sample, steps, RESCORING_VERSION, chosen, versions)
 
     def fit(self, stages: Sequence[GraphStage]) -> dict[str, StoredModel]:
         return {done.group.name: StoredModel.of(*done) for done in self.runner.run_graphs("training", stages)}

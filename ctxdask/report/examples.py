@@ -1,4 +1,4 @@
-"""The report's pictures: the boxes that context moved most, and the search's best finds."""
+"""The report's pictures: the boxes that context moved most, refined boxes, and the search's best finds."""
 
 import base64
 import contextlib
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ctxdask.core.boxes import CORNERS, Boxes
+from ctxdask.core.boxes import CORNERS, Boxes, pairwise_iou
 from ctxdask.core.errors import ImageError
 from ctxdask.fs import Location
 from ctxdask.pipeline.inference import Model
@@ -23,6 +23,7 @@ TRAINING_IMAGES_SHOWN = 60
 _MOVED = 6
 _FINDS_PER_LABEL = 6
 _MOST_FINDS = 120
+_REFINED_ROWS = 2000  # the best, from which the pictures of refinement are chosen
 _BYTES_PER_PIXEL = 0.5
 
 
@@ -94,6 +95,34 @@ def moved_boxes(store: Store, folder: Location, model: Model) -> dict[str, list[
             for each in _with_pixels(store, folder, _extremes(pd.concat(candidates), sign, per_label))
         ]
         for direction, sign, colour in (("raised", 1, GREEN), ("lowered", -1, CYAN))
+    }
+
+
+def refined_boxes(store: Store, folder: Location) -> dict[str, list[dict[str, Any]]]:
+    """The best added boxes, and the best of those that moved clearly, with their detections."""
+    rescored = ResultReader(store, "rescored")
+    best = pd.concat(frames(ResultReader(store, "refined"), top=_REFINED_ROWS)).query("score > 0.3")
+    added, moved = (best[best["change"] == change].drop_duplicates("image") for change in ("added", "moved"))
+    moved = moved.head(10 * _MOVED)
+    origins = np.empty((0, 4))
+    if len(moved):
+        detections = pd.concat(frames(rescored, image=moved["image"].tolist())).groupby("image")
+        sources = zip(moved["image"], moved["detection"], strict=True)
+        origins = np.array(
+            [detections.get_group(image)[CORNERS].to_numpy()[place] for image, place in sources]
+        )
+    overlap = pairwise_iou(moved[CORNERS].to_numpy(), origins).diagonal()
+    moved = moved.assign(origin=list(origins), overlap=overlap).nsmallest(_MOVED, "overlap")
+
+    def card(row: dict[Any, Any], box: np.ndarray, rgb: np.ndarray) -> dict[str, Any]:
+        picture = Picture(rgb, (240, 180), around(box, rgb, 1.8))
+        if "origin" in row:
+            picture.box(row["origin"])
+        return {**row, "picture": _as_url(picture.box(box, GREEN))}
+
+    chosen = {"added": added.head(_MOVED), "moved": moved}
+    return {
+        change: [card(*each) for each in _with_pixels(store, folder, rows)] for change, rows in chosen.items()
     }
 
 

@@ -8,20 +8,21 @@ from typing import Any
 
 import jinja2
 
+from ctxdask.core.fitted import Fitted
 from ctxdask.cues.registry import cue_type
 from ctxdask.execution.runner import Runner
 from ctxdask.fs import Location
 from ctxdask.pipeline.inference import Model
-from ctxdask.pipeline.metrics import JobMetrics, Metrics, by_table
+from ctxdask.pipeline.metrics import Metrics, by_table
 from ctxdask.pipeline.models import finished_models
-from ctxdask.report.examples import TRAINING_IMAGES_SHOWN, best_finds, moved_boxes
+from ctxdask.report.examples import TRAINING_IMAGES_SHOWN, best_finds, moved_boxes, refined_boxes
 from ctxdask.report.images import can_rescore_training
 from ctxdask.report.model_plots import learned_context
-from ctxdask.report.summary import MEASURES, headline
+from ctxdask.report.summary import MEASURES, headline, in_users_terms, measured, sources_of_gain
 from ctxdask.store.group import fingerprint
 from ctxdask.store.images import failed_images
 from ctxdask.store.output import REPORT, Output
-from ctxdask.store.schema import ResultTable
+from ctxdask.store.schema import REFINED, ResultTable
 
 # These caps keep the page under 10 MB for any collection.
 _LABELS_DRAWN = 24
@@ -35,13 +36,18 @@ def _polyline(xs: Sequence[float], ys: Sequence[float], reach: float) -> str:
     return " ".join(f"{100 * x:.1f},{100 * (1 - y):.1f}" for x, y in points)
 
 
-def _comparison(output: Output, table: ResultTable, metrics: JobMetrics) -> dict[str, Any] | None:
-    """The figures on [apply], or for rescoring without them, those out of fold."""
-    if metrics.get("after", {}).get("mean") is not None:
-        curves = output.store("apply").finished(table.metrics_group)[1].notes["curves"]
-        return {**metrics, "intervals": metrics["interval"]["labels"], "curves": curves}
-    training = metrics["training"]
-    return training if table.baseline and training.get("after", {}).get("mean") is not None else None
+def _comparison(output: Output, table: ResultTable, metrics: Metrics, model: Fitted) -> dict[str, Any] | None:
+    """The figures on [apply] or else out of fold, with their curves."""
+    if (found := measured(table, metrics)) is None:
+        return None
+    result = found[0]
+    if "intervals" not in result:
+        store = output.store("apply" if "rows" in result else "train")
+        curves = store.finished(table.metrics_group)[1].notes["curves"]
+        return {**result, "intervals": result["interval"]["labels"], "curves": curves}
+    sides = zip(("before", "after"), model["refine_curves" if table == REFINED else "curves"], strict=True)
+    labels = model.info["labels"]
+    return {**result, "curves": {side: dict(zip(labels, lines, strict=True)) for side, lines in sides}}
 
 
 def _labels_to_draw(labels: Sequence[str], result: Mapping[str, Any]) -> list[str]:
@@ -65,7 +71,7 @@ def render(
     models = finished_models(output.store("model"))
     tables = {table.metrics_key: table for table, _ in by_table(metrics)}
     jobs = {table.metrics_key: figures for table, figures in by_table(metrics)}
-    comparisons = {job: _comparison(output, tables[job], figures) for job, figures in jobs.items()}
+    comparisons = {job: _comparison(output, t, metrics, models[t.model].load()) for job, t in tables.items()}
     labels = models[next(iter(jobs))].about["labels"]
     drawn = _labels_to_draw(labels, next(filter(None, comparisons.values()), {}))
     apply = output.store("apply")
@@ -87,6 +93,8 @@ def render(
         journal=journal,
         jobs=jobs,
         headlines={job: headline(table, metrics) for job, table in tables.items()},
+        answers=list(in_users_terms(metrics)),
+        sources=list(sources_of_gain(metrics)),
         titles={job: table.title for job, table in tables.items()},
         comparisons=comparisons,
         labels=labels,
@@ -94,6 +102,7 @@ def render(
         listed=_LABELS_LISTED,
         learned=learned_context(models["rescore"].load(), drawn) if "rescore" in jobs else {},
         moved=_moved(output, folders, metrics) if "rescore" in jobs else {},
+        changes=refined_boxes(apply, folders["apply"]) if "refined" in metrics["tables"] else {},
         training_images_shown=TRAINING_IMAGES_SHOWN,
         finds=best_finds(apply, folders["apply"], drawn) if "found" in metrics["tables"] else {},
         failures=list(itertools.islice(failures, _FAILURES_LISTED)),

@@ -14,7 +14,7 @@ from ctxdask.formats.images import stem
 from ctxdask.maps.layers import compute_maps
 from ctxdask.pipeline.inference import Model
 from ctxdask.pipeline.query import frames, result_reader
-from ctxdask.report.drawing import GREEN, Picture, font
+from ctxdask.report.drawing import GREEN, YELLOW, Picture, font
 from ctxdask.report.images import ImageSource, can_rescore_training, first_names
 from ctxdask.store.output import Output
 from ctxdask.store.schema import TABLES
@@ -42,7 +42,8 @@ def _boxes(title: str, rgb: np.ndarray, rows: pd.DataFrame, column: str, count: 
     best = rows.nlargest(count, column)
     for _, row in best[::-1].iterrows():
         name = f"{row['label']} " if best["label"].nunique() > 1 else ""
-        picture.box(row[CORNERS].to_numpy(float), text=f"{name}{row[column]:.2f}")
+        colour = GREEN if row.get("change") == "added" else YELLOW
+        picture.box(row[CORNERS].to_numpy(float), colour, text=f"{name}{row[column]:.2f}")
     return f"{title}: the best {len(best)} ({', '.join(best['label'].unique()[:3])})", picture
 
 
@@ -100,6 +101,9 @@ def draw_image(output: Output, image: str, label: str | None = None) -> Image.Im
             _boxes("Before", rgb, rows, "detector_score", count),
             _boxes("After", rgb, rows, "score", count),
         ]
+    if len(refined := tables.get("refined", pd.DataFrame())):
+        count = int((refined["score"] >= refined["label"].map(model.refined_thresholds)).sum())
+        panels.append(_boxes("Refined", rgb, refined, "score", max(_FEWEST_BOXES, count)))
     if len(known):
         box = known[CORNERS].to_numpy(float)[:1]
         label, proportion = known["label"].iloc[0], (box[0, 2] - box[0, 0]) / max(box[0, 3] - box[0, 1], 1)

@@ -10,12 +10,16 @@ from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.fitted import Fitted, strip_prefix
 from ctxdask.core.scene import Scene
 from ctxdask.cues.base import View
-from ctxdask.cues.registry import cue_type
+from ctxdask.cues.registry import cue_type, layers_of
+from ctxdask.cues.search import Opinion, SearchCue
+from ctxdask.fewshot.network import NETWORK
 from ctxdask.fusion.calibration import check_scale, detector_log_odds, unit_scores
 from ctxdask.fusion.inputs import FusionInput
 from ctxdask.fusion.registry import FUSIONS, detector_contribution, final_scores
+from ctxdask.rescoring.selection import recalibrated_terms
 from ctxdask.rescoring.settings import RescoreSettings
-from ctxdask.rescoring.training import VERSION
+
+VERSION = 4
 
 
 class Rescorer:
@@ -26,55 +30,78 @@ class Rescorer:
             raise StoreError(
                 "the rescoring model was fitted by a newer release of ctxdask: upgrade to use it"
             )
+        if fitted.info.get("cue_network", NETWORK) != NETWORK:
+            raise StoreError(
+                "the rescoring model was fitted with another release's box network: fit it again"
+            )
         self._fitted = fitted
         self.settings = RescoreSettings(**fitted.info["settings"])
         self.labels: tuple[str, ...] = tuple(fitted.info["labels"])
-        self.layers = self.settings.layers
+        self.layers = tuple(fitted.info.get("layers", layers_of(self.settings.cue_names)))
         self.parts = ("detector", *self.settings.cue_names)
         self.calibrated: bool = fitted.info["calibrated"] and self.settings.fusion == "auto"
         self.can_rescore = "trusted" in fitted.parameters
         self.thresholds = fitted["thresholds"] if self.can_rescore else np.full(len(self.labels), np.nan)
         self._calibration, self._fusion = strip_prefix(fitted, "detector"), strip_prefix(fitted, "fusion")
-        self._cues = [
-            (cue_type(name)(self.settings.cue_options, len(self.labels)), strip_prefix(fitted, name))
-            for name in self.parts[1:]
-        ]
-        self._priors = [(cue.prior, model) for cue, model in self._cues if hasattr(cue, "prior")]
-        self.has_prior = bool(self._priors)
+        self.can_refine = "refinement" in fitted.info
+        options = self.settings.cue_options, len(self.labels)
+        cues = {name: (cue_type(name)(*options), strip_prefix(fitted, name)) for name in self.parts[1:]}
+        self._cues = {name: each for name, each in cues.items() if name not in fitted.info.get("dropped", ())}
+        self._search = SearchCue(*options), strip_prefix(fitted, "search")
+        priors = {name: (cue.prior, model) for name, (cue, model) in cues.items() if hasattr(cue, "prior")}
+        self._priors, self.prior_layers, self.has_prior = (
+            list(priors.values()),
+            layers_of(priors),
+            bool(priors),
+        )
 
     def check_scores(self, scores: np.ndarray) -> None:
         """Raise InputError if the scores, of one image or of many, are not on the training scores' scale."""
         if self.can_rescore and len(scores):
             check_scale(self._calibration, np.asarray(scores, np.float64))
 
-    def rescore(self, scene: Scene, detections: Boxes) -> tuple[np.ndarray, np.ndarray]:
+    def view(self, scene: Scene, ranked: Boxes) -> View:
+        """What the cues are given, for detections that are sorted best first."""
+        return View(scene, ranked, *self._detector_scores(ranked))
+
+    def opinion(self, view: View) -> Opinion:
+        """What the search makes of the image."""
+        cue, model = self._search
+        return cue.opinion(model, view)
+
+    def rescore(
+        self, scene: Scene, detections: Boxes, opinion: Opinion | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The float64 (n,) scores of one image's detections, and their float32 (n, len(parts)) contributions.
 
         A row of contributions sums to the score's log odds, up to 20; with the product fusion, to its
-        logarithm.
+        logarithm. A dropped cue's is 0. The search's `opinion` of the detections is used if it is given.
         """
-        scores, parts = np.empty(len(detections)), np.empty((len(detections), len(self.parts)), np.float32)
+        scores, parts = np.empty(len(detections)), np.zeros((len(detections), len(self.parts)), np.float32)
         if not len(detections):
             return scores, parts
         order = detections.ranking()
-        ranked = detections[order]
-        view = View(scene, ranked, *self._detector_scores(ranked))
+        view = self.view(scene, detections[order])
+        columns = tuple(
+            opinion.columns[: len(order)] if opinion and name == "search" else cue.columns(model, view)
+            for name, (cue, model) in self._cues.items()
+        )
         inputs = FusionInput(
             view.detections.label,
             view.log_odds,
             view.unit_score,
-            tuple(cue.columns(model, view).astype(np.float32) for cue, model in self._cues),
-            tuple(cue.scores for cue, _ in self._cues),
+            tuple(each.astype(np.float32) for each in columns),
+            tuple(cue.scores for cue, _ in self._cues.values()),
             len(self.labels),
         )
         fusion = self.settings.fusion
-        slope, shift = self._fitted["recalibration"]
-        terms = slope * FUSIONS[fusion].contributions(self._fusion, inputs)
-        terms[:, 0] += shift
+        terms = FUSIONS[fusion].contributions(self._fusion, inputs)
+        terms = recalibrated_terms(self._fitted["recalibration"], terms)
         kept = self._fitted["trusted"][inputs.label] == 0
         terms[kept] = 0
         terms[kept, 0] = detector_contribution(fusion, view.log_odds, view.unit_score)[kept]
-        scores[order], parts[order] = final_scores(fusion, terms.sum(axis=1)), terms
+        scores[order] = final_scores(fusion, terms.sum(axis=1))
+        parts[np.ix_(order, [0, *map(self.parts.index, self._cues)])] = terms
         return scores, parts
 
     def without_image(self, detections: Boxes) -> np.ndarray:
@@ -113,7 +140,9 @@ class Rescorer:
         return detector_log_odds(calibration, score, detections.label), unit_scores(calibration, score)
 
 
-def rescore_every_box(rescorer: Rescorer, scene: Scene | None, boxes: Boxes) -> tuple[np.ndarray, np.ndarray]:
+def rescore_every_box(
+    rescorer: Rescorer, scene: Scene | None, boxes: Boxes, opinion: Opinion | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Scores and contributions for every box, even if the image failed (`scene` is None) or the label is new.
 
     Such boxes keep the detector's order, with contributions of 0. A label numbered past the model's gets the
@@ -125,7 +154,7 @@ def rescore_every_box(rescorer: Rescorer, scene: Scene | None, boxes: Boxes) -> 
     if scene is None:
         scores[known] = rescorer.without_image(boxes[known])
     else:
-        scores[known], parts[known] = rescorer.rescore(scene, boxes[known])
+        scores[known], parts[known] = rescorer.rescore(scene, boxes[known], opinion)
     if not known.all():
         copies = boxes[np.repeat(np.flatnonzero(~known), count)]
         as_each_label = replace(copies, label=np.arange(len(copies), dtype=np.int32) % count)

@@ -10,7 +10,9 @@ from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.rescoring.training_data import FOLDS, MatchedDetections
 
 STANDARD_ERRORS = 1.0
-_RECALIBRATION_RIDGE = 50.0
+_RECALIBRATION_RIDGE = 3.0
+_BENDS = np.array([-2.0, 0.0])  # the log odds at which the recalibration may change its slope
+_LEAST_SLOPE = 0.5
 
 
 def learnable_labels(data: MatchedDetections, n_labels: int) -> np.ndarray:
@@ -20,6 +22,11 @@ def learnable_labels(data: MatchedDetections, n_labels: int) -> np.ndarray:
         np.bincount(label[data.outcome == kind], minlength=n_labels) for kind in (CORRECT, FALSE)
     )
     return np.minimum(correct, false) >= MIN_EXAMPLES
+
+
+def steady_settings(settings: EvaluateSettings) -> EvaluateSettings:
+    """Eleven-point AP jumps when one box moves; all-point AP measures the same thing more steadily."""
+    return settings.model_copy(update={"protocol": "voc12"}) if settings.protocol == "voc07" else settings
 
 
 def labels_improved(
@@ -42,12 +49,7 @@ def labels_improved(
     by_unit = np.bincount(unit, loss_decrease)[np.unique(unit[seen[found.image]])]
     if len(by_unit) < 3 or by_unit.mean() <= STANDARD_ERRORS * by_unit.std(ddof=1) / np.sqrt(len(by_unit)):
         return np.zeros(n_labels, bool)
-    # Eleven-point AP jumps when one box moves; all-point AP measures the same thing more steadily.
-    steady = (
-        eval_settings.model_copy(update={"protocol": "voc12"})
-        if eval_settings.protocol == "voc07"
-        else eval_settings
-    )
+    steady = steady_settings(eval_settings)
     truth = data.truth[seen[data.truth.image]]
     before, after = (
         evaluate(truth, boxes[seen[boxes.image]], int(seen.sum()), n_labels, steady, capped=False).labels
@@ -69,14 +71,29 @@ def improved_in_other_folds(
     return gaining[data.fold[data.detections.image], data.detections.label]
 
 
-def recalibration(log_odds: np.ndarray, outcome: np.ndarray) -> tuple[float, float]:
-    """The positive slope and the intercept that calibrate out-of-fold log odds (Platt scaling).
+def recalibration(log_odds: np.ndarray, outcome: np.ndarray) -> np.ndarray:
+    """A rising, piecewise linear map that calibrates out-of-fold log odds: its slope, shift and bends.
 
-    The fusion's weights are shrunk towards 0, which leaves it underconfident on a small set.
+    The fusion's targets are graded and its weights shrunk, and both leave it underconfident.
     """
     log_odds, correct = log_odds[outcome != IGNORED], outcome[outcome != IGNORED] == CORRECT
     one_label, weight = np.zeros(len(correct), int), np.ones(len(correct))
-    slope, shift = fit_logistic(
-        log_odds[:, None], one_label, 1, log_odds, correct, weight, _RECALIBRATION_RIDGE
-    )
-    return max(1 + slope[0], 0.5), shift[0]
+    columns = np.column_stack([log_odds, np.maximum(log_odds[:, None] - _BENDS, 0)])
+    changes, shift = fit_logistic(columns, one_label, 1, log_odds, correct, weight, _RECALIBRATION_RIDGE)
+    slopes = np.maximum(1 + changes.cumsum(), _LEAST_SLOPE)
+    return np.r_[slopes[0], shift, np.diff(slopes)]
+
+
+def recalibrated(line: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    """Apply a `recalibration`, which in a model of format 1 has no bends."""
+    slope, shift, *bends = line
+    bent = (bend * np.maximum(log_odds - at, 0) for bend, at in zip(bends, _BENDS, strict=False))
+    return slope * log_odds + shift + sum(bent)
+
+
+def recalibrated_terms(line: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """(n, k) terms whose sums are recalibrated. All but the first are scaled alike, and keep their signs."""
+    first, total = recalibrated(line, terms[:, 0]), recalibrated(line, terms.sum(axis=1))
+    rest = terms[:, 1:].sum(axis=1)
+    slope = np.divide(total - first, rest, out=np.full(len(rest), line[0]), where=abs(rest) > 1e-9)
+    return np.column_stack([first, slope[:, None] * terms[:, 1:]])

@@ -7,7 +7,7 @@ from pydantic import field_validator, model_validator
 
 from ctxdask.core.messages import did_you_mean
 from ctxdask.core.settings import Settings
-from ctxdask.cues.registry import CUES, CueOptions, is_deep
+from ctxdask.cues.registry import CUES, CueOptions, is_deep, layers_of
 
 
 class RescoreSettings(Settings):
@@ -33,11 +33,15 @@ class RescoreSettings(Settings):
     The others are the paper's, and apply whether or not they help."""
 
     cues: tuple[str, ...] | None = None
-    """The cues to weigh. The default is all but saliency."""
+    """The cues to weigh, which are always kept. By default all but saliency are tried, and those that show no
+    gain are dropped."""
 
     features: Literal["dinov2", "none"] = "dinov2"
     """"dinov2" adds the cues pooled from deep features, unless `cues` names some of them. "none" leaves the
     classical cues, and needs no network. With this key unset, a list of `cues` gets just those."""
+
+    refine: bool | None = None
+    """Whether to also make the table `refined`. By default it is, with deep features and "auto" fusion."""
 
     radii: Literal["scaled", "fixed"] = "scaled"
     """Whether the circles on which context is sampled grow with the box's height."""
@@ -74,7 +78,30 @@ class RescoreSettings(Settings):
             vars(self)["features"] = "none"
         if deep and self.features == "none":
             raise ValueError(f'the cue {deep[0]!r} needs features = "dinov2"')
+        if self.refine and not self._can_refine:
+            raise ValueError('refine = true needs features = "dinov2" and fusion = "auto"')
         return self
+
+    @property
+    def _can_refine(self) -> bool:
+        return self.features != "none" and self.fusion == "auto"
+
+    @property
+    def refines(self) -> bool:
+        """Whether a refinement is fitted."""
+        return self._can_refine and self.refine is not False
+
+    @property
+    def optional_cues(self) -> tuple[str, ...]:
+        """The cues that training may drop."""
+        return tuple(
+            name for name in self.cue_names if name not in (self.cues or ()) and self.fusion == "auto"
+        )
+
+    @property
+    def fitted_cues(self) -> tuple[str, ...]:
+        """The cues that training fits: refinement needs `search`, even if the fusion does not weigh it."""
+        return tuple(dict.fromkeys([*self.cue_names, *["search"] * self.refines]))
 
     @property
     def cue_names(self) -> tuple[str, ...]:
@@ -94,5 +121,5 @@ class RescoreSettings(Settings):
 
     @property
     def layers(self) -> tuple[str, ...]:
-        """The scene layers that the cues read."""
-        return tuple(dict.fromkeys(layer for name in self.cue_names for layer in CUES[name].layers))
+        """The scene layers that training reads."""
+        return layers_of(self.fitted_cues)

@@ -12,11 +12,12 @@ from ctxdask.core.scene import TrainingSet
 from ctxdask.cues.base import TrainingImage, View
 from ctxdask.fusion.calibration import detector_log_odds, fit_calibration, unit_scores
 from ctxdask.metrics.folds import Units, deal, example_units
-from ctxdask.metrics.matching import CORRECT, FALSE, IGNORED, match
+from ctxdask.metrics.matching import CORRECT, FALSE, IGNORED, match, match_at, objects
 from ctxdask.metrics.settings import EvaluateSettings
 
 FOLDS = 5
 MAX_DETECTIONS = 500_000
+_TIGHTNESS_SHARE = {"fppi": 0.0, "coco": 0.8}  # of a target; otherwise half
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class MatchedDetections:
     truth: Boxes
     detections: Boxes
     outcome: np.ndarray  # 1 correct, 0 false, -1 ignored or unknown
+    target: np.ndarray  # from `graded_targets`
     log_odds: np.ndarray
     unit_score: np.ndarray
     calibration: dict[str, Parameter]  # empty without detections
@@ -64,8 +66,9 @@ def match_and_calibrate(eval_settings: EvaluateSettings, training: TrainingSet) 
     units = example_units(examples)
     fold = deal(units.first, hash_order((e.scene.name for e in examples), training.seed, "folds"), FOLDS)
     if not len(found):
+        none = np.zeros(0)
         return MatchedDetections(
-            truth, found, np.zeros(0, np.int8), np.zeros(0), np.zeros(0), {}, units, fold, complete
+            truth, found, none.astype(np.int8), none, none, none, {}, units, fold, complete
         )
 
     outcome = match(truth, found, eval_settings)
@@ -86,7 +89,21 @@ def match_and_calibrate(eval_settings: EvaluateSettings, training: TrainingSet) 
     )
     log_odds = detector_log_odds(arrays(calibration), found.score, found.label)
     unit_score = unit_scores(arrays(calibration), found.score)
-    return MatchedDetections(truth, found, outcome, log_odds, unit_score, calibration, units, fold, complete)
+    target = graded_targets(truth, found, outcome, eval_settings)
+    return MatchedDetections(
+        truth, found, outcome, target, log_odds, unit_score, calibration, units, fold, complete
+    )
+
+
+def graded_targets(truth: Boxes, boxes: Boxes, outcome: np.ndarray, settings: EvaluateSettings) -> np.ndarray:
+    """Targets from 0 to 1 that rise with IoU, so that of two correct boxes the tighter ranks first.
+
+    They mix the outcome with the share of ten rising IoU thresholds at which the box is correct.
+    """
+    share = _TIGHTNESS_SHARE.get(settings.protocol, 0.5)
+    thresholds = np.linspace(settings.iou, max(settings.iou, 0.95), 10)
+    tightness = (match_at(objects(truth, settings), boxes, "coco", thresholds) == CORRECT).mean(axis=0)
+    return (1 - share) * (outcome == CORRECT) + share * tightness
 
 
 def _rejected(truth: Boxes, detections: Boxes, eval_settings: EvaluateSettings) -> np.ndarray:

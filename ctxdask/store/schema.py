@@ -114,10 +114,19 @@ RESCORED = ResultTable(
                  "the detector's and each cue's part in the score"),
     ),
 )  # fmt: skip
+REFINED = ResultTable(
+    "refined", "Refinement", source="revised", model="rescore", metrics_key="refine", baseline="detections",
+    columns=(
+        Variable("change", ("row",), "str", "kept, moved or added"),
+        Variable("detection", ("row",), "int32",
+                 "its detection's place among the image's rows of `rescored`, from 0; -1 if added"),
+        Variable("detector_score", ("row",), "float64", "the score that the detector gave; NaN if added"),
+    ),
+)  # fmt: skip
 FOUND = ResultTable(
     "found", "Search", source="candidates", model="search", metrics_key="search", takes_verdicts=True
 )
-TABLES = {table.name: table for table in (RESCORED, FOUND)}
+TABLES = {table.name: table for table in (RESCORED, REFINED, FOUND)}
 
 
 def fill(variables: Sequence[Variable], **values: Any) -> Iterator[tuple[Variable, Any]]:

@@ -11,7 +11,7 @@ from ctxdask.core.scene import Scene, TrainingSet
 from ctxdask.cues.base import TrainingImage, View
 from ctxdask.cues.registry import CUES, CueOptions, cue_type
 from ctxdask.rescoring.training_data import match_and_calibrate
-from tests.rescoring.streets import LABELS, RULE, noise_layers, streets
+from tests.rescoring.streets import LABELS, PROJECTION, RULE, noise_layers, streets
 
 every_cue = pytest.mark.parametrize("name", CUES)
 
@@ -23,7 +23,7 @@ def examples():
 
 
 def learn(name, examples, images=True):
-    cue = cue_type(name)(CueOptions(), len(LABELS))
+    cue = cue_type(name)(CueOptions(projection=PROJECTION), len(LABELS))
     return cue, cue.fit(cue.study(examples, 0), np.full(len(examples), images))
 
 

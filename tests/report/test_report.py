@@ -34,7 +34,7 @@ def browse(path, width=1200):
         tab.goto(path.as_uri())
         seen = tab.evaluate("""() => ({
             text: document.body.innerText,
-            answer: document.querySelector('.answer').innerText,
+            answer: [...document.querySelectorAll('.answer')].map(line => line.innerText),
             scripts: document.scripts.length,
             broken: [...document.images].filter(image => !image.naturalWidth).length,
             width: document.documentElement.scrollWidth,
@@ -49,8 +49,11 @@ def browse(path, width=1200):
 @pytest.mark.parametrize("width", [1200, 360])
 def test_the_report_opens_with_the_answer(clean, width):
     seen, metrics = browse(clean.output / "report.html", width), clean.metrics()["rescore"]
-    assert f"{100 * metrics['before']['mean']:.1f} → {100 * metrics['after']['mean']:.1f}" in seen["answer"]
-    sections = "labels rescore-labels search-labels cues kernels learned raised lowered finds time"
+    assert (
+        f"{100 * metrics['before']['mean']:.1f} → {100 * metrics['after']['mean']:.1f}" in seen["answer"][1]
+    )
+    assert f"removes {metrics['at_equal']['false_removed']} of the detector's" in seen["answer"][0]
+    sections = "baselines labels rescore-labels search-labels cues kernels learned raised lowered finds time"
     assert seen["filled"] == sections.split()
 
 
@@ -77,9 +80,14 @@ def test_the_report_is_redrawn_only_when_needed(finished):
 
 
 def test_training_alone_has_pictures_too(finished):
-    finished.run(apply=None, search=None)
+    metrics = finished.run(apply=None)
     seen = browse(finished.output / "report.html")
-    assert {"rescore-labels", "raised", "lowered"} <= set(seen["filled"])
+    assert {"rescore-labels", "search-labels", "raised", "lowered"} <= set(seen["filled"])
+    figure = metrics["search"]["out_of_fold"]["after"]["mean"]
+    assert 0.1 < figure < 1
+    assert f"{100 * figure:.1f} out of fold" in seen["answer"][-1]
+    curves = re.findall(r'<polyline class="after" points="\d', (finished.output / "report.html").read_text())
+    assert len(curves) == 6  # three labels, rescored and searched for
     assert "first 40 training images, which the model has seen" in seen["text"]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.core.fitted import run_steps
+from ctxdask.core.fitted import Fitted, Parameter, run_steps
 from ctxdask.core.scene import Example, Scene, TrainingSet
 from ctxdask.maps.layers import MAP_CHANNELS
 from ctxdask.metrics.evaluation import evaluate
@@ -17,6 +17,7 @@ from ctxdask.rescoring.training import training_steps
 LABELS = ("person", "bird")
 RULE = EvaluateSettings(protocol="voc12")
 WIDTH, HEIGHT = 320, 240
+PROJECTION = Fitted({"axes": Parameter(("feature", "channel"), np.eye(16, dtype=np.float32), "none")})
 
 
 def noise_layers(random, shape=(15, 20)):
@@ -55,7 +56,7 @@ def with_scores(examples, change):
 
 
 def train(examples, labels=LABELS, **keys):
-    steps = training_steps(RescoreSettings(**{"features": "none"} | keys), RULE, labels)
+    steps = training_steps(RescoreSettings(**{"features": "none"} | keys), RULE, labels, PROJECTION)
     return run_steps(steps, TrainingSet(tuple(examples), labels))
 
 

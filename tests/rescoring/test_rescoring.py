@@ -208,7 +208,9 @@ def test_best_f1_thresholds_against_trying_every_score():
     def f1(threshold):
         return outcome[scores >= threshold].sum() / ((scores >= threshold).sum() + 200)
 
-    best = best_f1_thresholds(scores, np.zeros(300, int), outcome, np.array([200, 4]))
+    boxes = Boxes.of([[0, 0, 9, 9]] * 300, 0, scores, np.arange(300))
+    missed = Boxes.of([[20, 20, 30, 30]] * (200 - outcome.sum()))
+    best = best_f1_thresholds(Boxes.join([boxes[outcome == 1], missed]), boxes, RULE, 2)
     assert (f1(best[0]), best[1]) == (max(map(f1, scores)), 0.5)
 
 

@@ -1,0 +1,1 @@
+"""Refinement: moving edges, adding missed objects and dropping repeats."""
