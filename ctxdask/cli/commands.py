@@ -104,10 +104,14 @@ def status(arguments: Namespace) -> int:
 def query(arguments: Namespace) -> None:
     from ctxdask.cli.rows import print_rows
     from ctxdask.pipeline.query import frames, output_at, result_reader
+    from ctxdask.pipeline.thresholds import frames_above_thresholds
 
     output = output_at(arguments.output)
     rows = result_reader(output, arguments.table, arguments.stale)
-    batches = frames(rows, arguments.label, arguments.image, arguments.min_score, arguments.top)
+    filters = arguments.label, arguments.image, arguments.min_score, arguments.top
+    batches = (
+        frames_above_thresholds(output, rows, *filters) if arguments.threshold else frames(rows, *filters)
+    )
     ids = (
         output.store("apply").finished("source_ids", stale=True)[1].notes
         if arguments.format in ("coco", "yolo")

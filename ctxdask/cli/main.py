@@ -123,6 +123,9 @@ def _parser() -> argparse.ArgumentParser:
         "--image", action="append", default=[], metavar="I", help="only this image; repeatable"
     )
     query.add_argument("--min-score", type=float, metavar="S", help="only scores of at least S")
+    query.add_argument(
+        "--threshold", choices=["best"], help="only scores that reach their label's best-F1 threshold"
+    )
     query.add_argument("--top", type=_positive, metavar="N", help="only the best N of the chosen rows")
     as_rows(query)
     query.add_argument("--stale", action="store_true", help="also if the latest job did not make this table")
