@@ -13,7 +13,7 @@ from ctxdask.fewshot.model import PER_IMAGE, Searcher
 from ctxdask.fewshot.proposals import MAX_IOU, suppress
 from ctxdask.localize.sweep import Limits, Sweep
 
-SOURCES = "The network", "The exact search", "The exact search, mended", "Both"
+SOURCES = "The network", "The exact search", "The exact search, mended", "Both", "The network twice"
 
 
 def cosine_search(queries: Sequence[Sequence[Example]], scenes: Sequence[Scene]) -> Boxes:
@@ -43,7 +43,8 @@ def by_source(searcher: Searcher, scene: Scene, label: int) -> list[Boxes]:
     """A label's boxes from each of `SOURCES`, all ranked by the same score.
 
     The exact search runs on the cells' cosines to the examples less a threshold, with a ring that counts
-    against a box where it is above that. It gives its ten best boxes at each of two thresholds.
+    against a box where it is above that. It gives its ten best boxes at each of two thresholds. The last
+    source is the control for "Both": it adds the network's own best 20 boxes, mended in the same way.
     """
     evidence, image = searcher.models[label].evidence, Image(scene, searcher.background)
     cosines, boxes = image.cosines(evidence)[..., 0], []
@@ -51,10 +52,18 @@ def by_source(searcher: Searcher, scene: Scene, label: int) -> list[Boxes]:
         weights = cosines - share * evidence.prior[1]
         sweep = Sweep(weights, -0.5 * np.maximum(weights, 0), 0.2, Limits(max_iou=0.2))
         boxes += [box for _, box in sweep.best(10)]
-    (opinion,) = searcher.opinions(scene, np.array(boxes) / image.scale, [label])
-    mended = next(searcher.opinions(scene, opinion.mended, [label])).given.boxes
-    found = opinion.found.boxes
-    ranked = [
-        each[each.ranking()] for each in (found, opinion.given.boxes, mended, Boxes.join([found, mended]))
-    ]
+
+    def examined(given: np.ndarray) -> tuple[Boxes, Boxes]:
+        (opinion,) = searcher.opinions(scene, given, [label])
+        return opinion.given.boxes, next(searcher.opinions(scene, opinion.mended, [label])).given.boxes
+
+    found, (exact, mended) = searcher.detect(scene, [label]), examined(np.array(boxes) / image.scale)
+    tables = (
+        found,
+        exact,
+        mended,
+        Boxes.join([found, mended]),
+        Boxes.join([found, examined(found.box[:20])[1]]),
+    )
+    ranked = [each[each.ranking()] for each in tables]
     return [each[suppress(each.box, MAX_IOU, PER_IMAGE)] for each in ranked]
