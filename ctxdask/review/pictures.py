@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 
+import numpy as np
 from PIL import Image
 
 from ctxdask.core.errors import InputError
@@ -21,15 +22,13 @@ def picture(content: bytes, side: int, region: Sequence[float] = ()) -> bytes:
         raise InputError("The region is not inside the image. Has the file changed since it was indexed?")
     scale = min(side / max(x1 - x0, y1 - y0), 4 if region else 1)
     reduction = next(factor for factor in (8, 4, 2, 1) if factor * scale <= 1 or factor == 1)
-    image = Image.fromarray(decode_image(content, reduction))
-    if image.size != (width, height):
-        x0, y0, x1, y1 = (value / reduction for value in (x0, y0, x1, y1))
-        scale *= reduction
+    rgb = decode_image(content, reduction)
+    corners = np.array([x0, y0, x1, y1]) / (reduction if rgb.shape[1] != width else 1)
+    (left, top), (right, bottom) = np.floor(corners[:2]).astype(int), np.ceil(corners[2:]).astype(int)
     size = max(round((x1 - x0) * scale), 1), max(round((y1 - y0) * scale), 1)
-    file = io.BytesIO()
-    image.resize(size, Image.Resampling.BICUBIC, (x0, y0, x1, y1), reducing_gap=2).save(
-        file, "JPEG", quality=88
-    )
+    image, file = Image.fromarray(rgb[top:bottom, left:right]), io.BytesIO()
+    within = tuple(corners - (left, top, left, top))
+    image.resize(size, Image.Resampling.BICUBIC, within, reducing_gap=2).save(file, "JPEG", quality=88)
     return file.getvalue()
 
 

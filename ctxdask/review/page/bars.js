@@ -3,7 +3,7 @@
 import { address } from "./api.js";
 import { $, $$, count, element, fill, number } from "./dom.js";
 
-const ROUNDS_SHOWN = 8;
+const ROUNDS_SHOWN = 6;
 const VERDICTS = { yes: "Accepted", no: "Rejected", skip: "Skipped" };
 
 export const hasExamples = (label) => Boolean(label && (label.yes || label.crops.length));
@@ -29,8 +29,8 @@ function rounds({ state }) {
     const share = Math.round((100 * yes) / (yes + no));
     const title = `Round ${n + 1}${finishing ? ", in the accepted images" : ""}: ${yes} right, ${no} wrong`;
     const properties = { title, className: finishing ? "finishing" : "", ariaCurrent: n + 1 === state.round };
-    // The wrong finds are judged first, so a share means nothing until the round is done or left.
-    const settled = yes + no > 0 && (!open || n + 1 < state.rounds.length);
+    // The wrong finds are judged first, so a share means nothing until the right ones are too.
+    const settled = open ? yes > 0 && n + 1 < state.rounds.length : yes + no > 0;
     const button = element("button", { ...properties, data: { round: n + 1 } }, settled ? `${share}%` : "…");
     button.style.setProperty("--share", `${settled ? share : 0}%`);
     return button;
@@ -44,11 +44,10 @@ function hint({ view, label, state, lettered }, own) {
   if (view === "judged") return ["Click one to see its image, or change its verdict."];
   if (view === "collection") return hasExamples(own) ? [`Click an image to box each “${label}” in it.`] : [];
   if (!state.finds.length) return [];
-  const lead = state.rounds[state.round - 1].finishing ? "More finds in the accepted images. " : "";
   const [action, more] = lettered
     ? ["Type the letter of", " Esc: the other keys"]
     : ["Click", " Space: whole image · X: by keys"];
-  return [lead, element("b", {}, `${action} each one that is not “${label}”,`), " then accept the rest.",
+  return [element("b", {}, `${action} each one that is not “${label}”,`), " then accept the rest.",
     element("span", { className: "soft wide" }, more)];
 }
 
@@ -68,6 +67,7 @@ function footer({ view, searching, state }, own, cards) {
   $("footer").hidden = !own;
   $("#accept span").textContent = seen ? `Accept ${some} and ${next}` : next[0].toUpperCase() + next.slice(1);
   $("#reject span").textContent = seen ? `Reject ${some}` : "Reject the rest";
+  if (open.length && !cards.some((card) => card.seen)) $("#accept span").textContent = "Accept the rest";
   if (searching) $("#accept span").textContent = "Searching…";
   $("#accept kbd").textContent = view === "finds" ? "Enter" : "R";
   $("#accept").disabled = searching || !canSearch;
@@ -79,7 +79,8 @@ function footer({ view, searching, state }, own, cards) {
   $("#add-crop").hidden = view === "finds" || Boolean(state.advice);
   if (own) {
     const skipped = own.skip ? `, ${number(own.skip)} skipped` : "";
-    const round = view === "finds" && state.round ? `Round ${state.round} · ` : "";
+    const kind = state.rounds[state.round - 1]?.finishing ? "in accepted images " : "";
+    const round = view === "finds" && state.round ? `Round ${state.round} ${kind}· ` : "";
     $("#tally").textContent = `${round}${number(own.yes)} accepted, ${number(own.no)} rejected${skipped}`;
   }
 }
