@@ -79,7 +79,7 @@ def rounds(path, truth, label):
                 wrong = tab.reject_wrong(label, partial(is_right, objects))
                 start = time.perf_counter()
                 tab.press("Enter")
-                tab.page.wait_for_function(ALL_VISIBLE, arg=number + 1)
+                tab.page.wait_for_function(ALL_VISIBLE, arg=number + 1, polling=50)
                 page = time.perf_counter() - start
                 command = seconds("search", path, "--examples", verdicts, "--top", 30)
                 rows.append(

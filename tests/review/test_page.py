@@ -132,3 +132,30 @@ def test_a_dropped_crop_starts_a_search_and_a_jobs_finds_are_a_first_round(
     assert len(tab.finds("new")) == 30
     assert not tab.errors
     tab.page.close()
+
+
+def test_a_second_tab_follows_and_a_second_label_is_drawn_and_undone(browser, waiting):
+    address, rows = waiting
+    tab, other = Tab(browser, address), Tab(browser, address)
+    other.until_round(1)
+    tab.until_round(1)
+    tab.press("n")
+    tab.until_text("#tally", "1 rejected")
+    other.press("Enter")
+    other.until_text("#message", "No find is left")
+    assert rows()["verdict"].tolist() == ["no"] + ["yes"] * 29
+    other.page.close()
+    for key in (" ", "l"):
+        tab.press(key)
+    tab.until_drawable()
+    tab.drag(SIZE, (100, 80), (140, 110))
+    tab.name_label("007")
+    tab.until_text("#labels [aria-current=true]", "007")
+    assert rows().iloc[-1][["image", "label", "verdict"]].tolist() == ["a", "007", "yes"]
+    tab.until("#editor:not([open])")
+    tab.press("u")
+    tab.until_text("#tally", "29 accepted")
+    tab.press("u")
+    tab.until_text("#accept", "Accept the other 29")
+    assert not tab.errors
+    tab.page.close()
