@@ -136,6 +136,8 @@ def _objects(data: Split, has_flags: bool, notes: list[str]) -> tuple[Boxes, lis
     unknown = data.partial & (np.bincount(boxes.image, minlength=len(data.images)) == 0)
     if unknown.any():
         notes.append(f"left out {pluralize(unknown.sum(), 'image')} with no verdict of yes")
+    if data.checked:
+        notes.append(f"{pluralize(len(data.checked), 'LVIS image')} may lack boxes of unchecked labels")
     return boxes, np.flatnonzero(data.covered & ~unknown).tolist()
 
 
