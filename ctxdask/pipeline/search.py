@@ -129,7 +129,10 @@ def search_blocks(
         thresholds, manifests = run_outdated(too_strict), dataset.manifests["candidates"]
         too_strict = [n for n in dataset.blocks if not thresholds.still_valid(manifests[n].notes["floors"])]
         if not too_strict:
-            return dict(sum((Counter(manifests[n].notes["counts"]) for n in dataset.blocks), Counter()))
+            work: Counter[str] = Counter()
+            for number in dataset.blocks:
+                work.update(manifests[number].notes["counts"])
+            return dict(work)
 
 
 def _detect_block(

@@ -95,7 +95,7 @@ def test_a_job_gives_the_same_finds(indexed, search, tmp_path, images):
     assert_same_finds(
         ctxdask.table(tmp_path, "found"), search("--examples", "apply-truth.csv", "--top", 4)[0]
     )
-    assert metrics["search"]["work"]["discarded"] > 0
+    assert metrics["search"]["work"]["opened"] >= ctxdask.table(tmp_path, "found").image.nunique()
     found = ctxdask.open_index(tmp_path).find(
         ctxdask.open_index(tmp_path).read_examples(["apply-truth.csv"]), top=4
     )
@@ -132,3 +132,14 @@ def test_bad_arguments_in_python(index):
     ]:
         with pytest.raises(ctxdask.CtxdaskError, match=message):
             index.search(examples)
+
+
+def test_a_job_opens_few_images_and_loses_no_box_as_images_go(indexed, tmp_path):
+    job = {"rescore": None, "labels": ["boat"], "apply__truth": [], "output": tmp_path / "out"}
+    indexed.run(**job, search__top="all")
+    everything = ctxdask.table(job["output"], "found")
+    for gone in (set(), set(everything.image[:3])):
+        (tmp_path / "list.txt").write_text("\n".join(set(everything.image) - gone))
+        work = indexed.run(**job, search__top=2, apply__list=tmp_path / "list.txt")["search"]["work"]
+        assert_same_finds(ctxdask.table(job["output"], "found"), everything[~everything.image.isin(gone)][:2])
+        assert work["opened"] < 42 - len(gone)

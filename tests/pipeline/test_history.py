@@ -104,7 +104,7 @@ def test_the_previous_tables_are_read_until_the_new_ones_are_whole(clean, finish
             seen.append(finished.table("found"))
         commit(store, name, *rest)
 
-    monkeypatch.setattr(Store, "publish", look_first)
+    monkeypatch.setattr(Store, "commit", look_first)
     finished.run(search__top=1)
     pd.testing.assert_frame_equal(seen[0], clean.table("found"))
     assert len(finished.table("found")) == 3
