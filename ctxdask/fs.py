@@ -1,12 +1,14 @@
 """The one path type: a file or folder on a disk, in an archive or in object storage, through fsspec."""
 
 import contextlib
+import errno
 import hashlib
 import io
 import json
 import os
 import posixpath
 import re
+import time
 import uuid
 import zipfile
 import zlib
@@ -20,7 +22,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from ctxdask.core.errors import InputError, StoreError
+from ctxdask.core.errors import CtxdaskError, InputError, StoreError
 from ctxdask.core.messages import redact
 
 MAX_FOLDER_DEPTH = 32
@@ -35,6 +37,8 @@ _STAMPS = (
 )  # fmt: skip
 _TIMES = ("mtime", "LastModified", "last_modified")
 _REFUSALS = (403, 409, 410, 451)  # HTTP statuses of one object; Azure's 409 is an archived blob
+_ATTEMPTS = 4
+_LASTING_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EFBIG}
 
 Result = TypeVar("Result")
 
@@ -73,10 +77,22 @@ def _as_os_error(error: Exception) -> OSError:
 def _storage_errors() -> Iterator[None]:
     try:
         yield
-    except (InputError, StoreError):
+    except CtxdaskError:
         raise
     except Exception as error:
         raise _as_os_error(error) from None
+
+
+def with_retries(action: Callable[[], Result]) -> Result:
+    """Do something that can be repeated, waiting out storage errors that may pass."""
+    for attempt in range(_ATTEMPTS - 1):
+        try:
+            return action()
+        except OSError as error:
+            if error.errno in _LASTING_ERRORS:
+                raise
+            time.sleep(2**attempt)
+    return action()
 
 
 @dataclass(frozen=True)
@@ -187,6 +203,12 @@ class Location:
         with self.open() as file, io.TextIOWrapper(file, "utf-8-sig") as text:
             yield text
 
+    @contextlib.contextmanager
+    def open_header(self) -> Iterator[Any]:
+        """A binary file of which only a little is read, so that nothing is fetched ahead."""
+        with _storage_errors(), self.fs.open(self.path, "rb", cache_type="none") as file:
+            yield file
+
     def read_bytes(self, limit: int = MAX_SMALL_FILE_BYTES) -> bytes:
         """The whole file, if it holds at most `limit` bytes."""
         with self.open() as file:
@@ -263,8 +285,8 @@ class Location:
 
     def _modified(self, path: str, details: Mapping[str, Any]) -> float:
         times = [details[key] for key in _TIMES if details.get(key) is not None]
-        time = times[0] if times else self.fs.modified(path)
-        return time.timestamp() if isinstance(time, datetime) else float(time)
+        when = times[0] if times else self.fs.modified(path)
+        return when.timestamp() if isinstance(when, datetime) else float(when)
 
     def try_read(self, names: Sequence[str]) -> list[bytes | OSError]:
         """The bytes or the error of each object below this folder. Names are never taken for patterns."""

@@ -1,6 +1,5 @@
 """Running pieces of work on the cluster: a bounded window of them, with retries."""
 
-import errno
 import queue
 import time
 import uuid
@@ -17,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from ctxdask.core.errors import CtxdaskError
 from ctxdask.core.fitted import Step
 from ctxdask.execution.preflight import WorkerRequirements, check_this_worker
+from ctxdask.fs import with_retries
 from ctxdask.store.lease import Fence, Lease
 
 Item = TypeVar("Item", bound=Hashable)
@@ -24,7 +24,6 @@ Item = TypeVar("Item", bound=Hashable)
 _ATTEMPTS = 4
 _STALLED_SECONDS = 15
 _MEMORY_NEEDED = "A worker needs 1 GB of memory, and 3 GB to train on thousands of images."
-_LASTING_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EFBIG}
 
 
 @cache
@@ -38,15 +37,13 @@ def _use_one_thread() -> None:
 def _attempt(fence: Fence, needs: WorkerRequirements, function: Callable[..., Any], *arguments: Any) -> Any:
     """Run on a worker, waiting out storage errors that may pass. Every task can be repeated."""
     _use_one_thread()
-    for attempt in range(_ATTEMPTS):
-        try:
-            check_this_worker(needs)
-            with fence.active():
-                return function(*arguments)
-        except OSError as error:
-            if error.errno in _LASTING_ERRORS or attempt == _ATTEMPTS - 1:
-                raise
-            time.sleep(2**attempt)
+
+    def run() -> Any:
+        check_this_worker(needs)
+        with fence.active():
+            return function(*arguments)
+
+    return with_retries(run)
 
 
 def _submit(

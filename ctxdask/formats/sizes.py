@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.core.errors import ImageError, InputError
+from ctxdask.core.errors import ImageError, InputError, StoreError
 from ctxdask.core.messages import format_names, pluralize
 from ctxdask.formats.annotations import Annotations, Placed
 from ctxdask.formats.compact import bincount32, same_image_pairs, spread_sample
 from ctxdask.formats.images import ImageList, image_size
-from ctxdask.fs import Location, UnreadableError
+from ctxdask.fs import Location, UnreadableError, with_retries
 
 NOMINAL_SIDE = 1000
 
@@ -52,11 +52,17 @@ class ImageSizes:
 
 
 def _read_size(file: Location) -> tuple[int, int]:
+    def read() -> tuple[int, int]:
+        try:
+            with file.open_header() as opened:
+                return image_size(opened)
+        except (ImageError, PermissionError, FileNotFoundError, UnreadableError):  # the job records these
+            return 0, 0
+
     try:
-        with file.fs.open(file.path, "rb", cache_type="none") as opened:
-            return image_size(opened)
-    except (ImageError, PermissionError, FileNotFoundError, UnreadableError):  # the job records these
-        return 0, 0
+        return with_retries(read)
+    except OSError as error:
+        raise StoreError(f"{file} cannot be read: {error}. Run again once the storage answers.") from None
 
 
 def with_boxes(source: Annotations, positions: np.ndarray) -> np.ndarray:

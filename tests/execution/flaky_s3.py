@@ -7,7 +7,11 @@ import sys
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug import Response, run_simple
 
-FAILURES = {("GET", "apply/images/a04.jpg"): 2, ("PUT", "train.zarr/words/value/c.1.0.0"): 2}
+FAILURES = {
+    ("GET", "apply/images/a04.jpg"): 2,
+    ("GET part of", "apply/images/a06.jpg"): 1,
+    ("PUT", "train.zarr/words/value/c.1.0.0"): 2,
+}
 moto, numbers = DomainDispatcherApplication(create_backend_app), itertools.count(1)
 
 
@@ -18,7 +22,7 @@ def error(status, code):
 
 
 def serve(request, respond):
-    handler, method = moto, request["REQUEST_METHOD"]
+    handler, method = moto, request["REQUEST_METHOD"] + " part of" * ("HTTP_RANGE" in request)
     for (failing, ending), left in FAILURES.items():
         if left and method == failing and request["PATH_INFO"].endswith(ending):
             FAILURES[failing, ending] -= 1

@@ -102,7 +102,7 @@ def test_a_job_runs_wholly_on_an_s3_that_sometimes_fails(clean, processes):
     arguments = [JOBS / "s3.py", processes.folder / "job.toml", "s3://bucket/job", processes.address]
     job = processes.start(sys.executable, *arguments)
     assert job.wait(300) == 0, job.log()
-    assert server.log().count("InternalError") == 4
+    assert server.log().count("InternalError") == 5
 
     s3.rm_file("bucket/job/out/apply.zarr/found/score/c.0")
     again = processes.start(sys.executable, *arguments)
