@@ -105,14 +105,14 @@ def build(source: Path, target: Path, count: int, workers: int | None) -> None:
         store.commit(model.group.name, {None: manifest}, manifest.notes)
 
 
-def command(*arguments: object) -> tuple[float, float, bytes, bytes]:
-    """A command's seconds, its peak memory in MB, and what it printed."""
+def command(*arguments: object) -> tuple[float, float, float, bytes, bytes]:
+    """A command's seconds, its processor time, its peak memory in MB, and what it printed."""
     started = time.perf_counter()
     with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=-1, stderr=-1) as process:
         out, error = process.stdout.read(), process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
     assert not status, error
-    return time.perf_counter() - started, usage.ru_maxrss / 1024, out, error
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, out, error
 
 
 def rows(data: Path, work: Path, count: int, exhaustive: bool):
@@ -125,15 +125,15 @@ def rows(data: Path, work: Path, count: int, exhaustive: bool):
         examples = [f"{voc}/JPEGImages/{name}.jpg:{','.join(map(str, box))}" for name, box in own]
         search = ["-m", "ctxdask", "search", path, "--example", *examples, "--format", "csv"]
         peer = min(command("-c", "import xarray, zarr")[0] for _ in range(3))
-        seconds, memory, out, opened = min(command(*search) for _ in range(2))
+        seconds, work, memory, out, opened = min(command(*search) for _ in range(2))
         index.search(own)
         started = time.perf_counter()
         index.search(own)
         repeat, slower = time.perf_counter() - started, ""
         if exhaustive and number == 0:
-            whole, _, same, _ = command(*search, "--exhaustive")
+            _, whole, _, same, _ = command(*search, "--exhaustive")
             assert same == out
-            slower = f"{whole / seconds:.0f}"
+            slower = f"{whole / work:.0f}"
         yield (
             f"{count:,}", label, opened.split()[1].decode(), f"{seconds:.2f}", f"{seconds / peer:.1f}",
             f"{repeat:.2f}", f"{repeat / peer:.1f}", f"{memory:.0f}", slower,
@@ -160,7 +160,7 @@ if __name__ == "__main__":
         ]
         print_table(
             "The top 100 from ten boxes",
-            [*header, "Exhaustive over the command"],
+            [*header, "Exhaustive over the command, in processor time"],
             (
                 row
                 for n in SIZES
