@@ -1,4 +1,4 @@
-"""What the default rescoring gains, and that it does no harm: python benchmarks/rescoring.py DATA"""
+"""What rescoring and refinement gain, and that they do no harm: python benchmarks/rescoring.py DATA"""
 
 import shutil
 from collections.abc import Iterator
@@ -8,68 +8,105 @@ from typing import Any
 import cv2
 import numpy as np
 import pandas as pd
-from harness import Bench, gain, on_cluster, parse_arguments, points, print_table
+from harness import Bench, gain, on_cluster, parse_arguments, points, print_table, seconds_each
+from rescoring_cues import few_training_images
+from rescoring_jobs import CONFIGS, indexed_job, table_as_coco
 
+import ctxdask
 from ctxdask.api.planning import make_plan
+from ctxdask.api.run import execute
+from ctxdask.core.boxes import boxes_of_image
 from ctxdask.formats.images import decode_image, image_size
 from ctxdask.formats.split import Split
+from ctxdask.pipeline.query import output_at
 
-SETS = ("campus", "inria", "voc2007")
-SEEDS = 5
+SETS = ("campus", "inria", "DETR")
+SEEDS = 3
+CLASSICAL = {"rescore__features": "none"}
+TABLES = {"rescore": "rescored", "refine": "refined"}
 
 
-def gains(bench: Bench, **overrides: Any) -> None:
-    results = {name: bench.run(f"{name}-rescore", **overrides)["rescore"] for name in SETS}
-    rows = []
-    for name, result in results.items():
-        before, after = result["before"], result["after"]
-        worst = min(after["labels"][label] - value for label, value in before["labels"].items())
-        other = rescored_as(bench, name, "coco", **overrides)
-        shortfall = (1 - after["mean"]) / (1 - before["mean"])
-        rows.append([
-            name, points(before["mean"]), points(after["mean"]), gain(result), f"{100 * worst:+.1f}",
-            f"{shortfall:.2f}", f"{result['calibration']['error']:.3f}", other,
-        ])  # fmt: skip
-    header = [
+def gains(bench: Bench, suffix: str = "", **overrides: Any) -> None:
+    jobs = {name: indexed_job(bench, name, output=name + suffix, **overrides) for name in CONFIGS}
+    runs = {name: execute(job, client=bench.client) for name, job in jobs.items()}
+    rows, counts = [], []
+    for name, metrics in runs.items():
+        best, baseline = max(metrics["rescore"]["baselines"].items(), key=lambda item: item[1]["gain"])
+        point = f"{baseline['correct']}, {baseline['false']}"
+        counts.append([name, point, f"{best} ({100 * baseline['gain']:+.1f})", *changes(baseline)])
+        for key in (key for key in TABLES if key in metrics):
+            result, coco = metrics[key], table_as_coco(jobs[name], TABLES[key])
+            before, after = result["before"], result["after"]
+            worst = min(after["labels"][label] - value for label, value in before["labels"].items())
+            rows.append([
+                name, TABLES[key], points(before["mean"]), gain(result), f"{100 * worst:+.1f}",
+                f"{(1 - after['mean']) / (1 - before['mean']):.2f}", points(coco["before"]["mean"]),
+                gain(coco),
+                "{error:.3f}, {debiased_error:.3f}".format(**result["calibration"]),
+            ])  # fmt: skip
+            counts.append([name, "", TABLES[key], *changes(result["at_equal"])])
+    header = (
         "Set",
+        "Table",
         "Detector",
-        "Rescored",
         "Gain",
         "Worst label",
         "Shortfall left",
-        "Calibration error",
         "COCO AP",
-    ]
-    print_table(f"Rescoring {overrides or 'with the defaults'}", header, rows)
-    reports = [result["training"] for result in results.values()]
+        "Gain",
+        "Calibration",
+    )
+    print_table(f"Gains {overrides or 'with the defaults'}", header, rows)
+    print_table("At equal recall or precision", ["Set", "Correct, false", "", "False", "Objects"], counts)
+    by_cue({name: metrics["rescore"]["training"] for name, metrics in runs.items()})
+    for name, job in jobs.items():
+        seconds = output_at(job.output).read_journal()["seconds"]
+        print(f"{name}: seconds of this run's stages: {seconds}")
+
+
+def changes(counts: dict[str, int]) -> list[str]:
+    return [f"{-counts['false_removed']:+}", f"{counts['objects_gained']:+}"]
+
+
+def by_cue(reports: dict[str, dict[str, Any]]) -> None:
+    def cell(report: dict[str, Any], cue: str) -> str:
+        return f"{100 * report['cues'][cue]:+.1f}{'' if cue in report['dropped'] else ' kept'}"
+
+    rows = [[cue, *(cell(report, cue) for report in reports.values())] for cue in reports["DETR"]["cues"]]
+    for title, key in ("the boxes alone", "gain_from_boxes"), ("the kept cues", "gain"):
+        rows.append([title, *(f"{100 * report[key]:+.1f}" for report in reports.values())])
     print_table(
-        "Points gained out of fold on the training images, by each cue alone",
-        ["Cue", *SETS],
-        [
-            *(
-                [cue, *(f"{100 * report['cues'][cue]:+.1f}" for report in reports)]
-                for cue in reports[0]["cues"]
-            ),
-            ["all", *(f"{100 * report['gain']:+.1f}" for report in reports)],
-        ],
+        "Points gained out of fold on the training images, by each cue alone", ["Cue", *reports], rows
     )
 
 
-def rescored_as(bench: Bench, name: str, protocol: str, **overrides: Any) -> str:
-    """The same model's results under another protocol."""
-    model = str(bench.work / name / "model.zarr")
-    job = {**overrides, "train": None, "model": model, "evaluate__protocol": protocol}
-    result = bench.run(f"{name}-rescore", **job)["rescore"]
-    return f"{points(result['before']['mean'])} to {points(result['after']['mean'])}"
+def one_image(bench: Bench) -> None:
+    """It needs the models of the parts `default` and `classical`."""
+    split, calls = split_of(bench, "NanoDet", "apply"), []
+    for place, path in enumerate(split.images.paths[:10]):
+        boxes = boxes_of_image(split.detections, place)
+        rgb = decode_image(Path(str(split.folder), path).read_bytes())
+        calls.append((rgb, boxes.box, boxes.score, [split.labels[label] for label in boxes.label]))
+    deep, classical = (ctxdask.load_model(bench.work / name) for name in ("NanoDet", "NanoDet-none"))
+    methods = {
+        'rescore, features = "none"': classical.rescore, "rescore": deep.rescore, "refine": deep.refine,
+        "the features alone": lambda rgb, *_: deep.scene(rgb),
+    }  # fmt: skip
+    rows = ([name, f"{1000 * seconds_each(lambda c, f=f: f(*c), calls):.0f}"] for name, f in methods.items())
+    print_table("Milliseconds of one core for an image and NanoDet's boxes", ["Call", "Time"], rows)
+
+
+def run(bench: Bench, name: str, **overrides: Any) -> dict[str, Any]:
+    return bench.run(CONFIGS[name], **overrides)["rescore"]
 
 
 def viewpoint(bench: Bench) -> None:
-    results = [bench.run(f"{name}-rescore", rescore__cues=["viewpoint"])["rescore"] for name in SETS]
+    results = [run(bench, name, rescore__cues=["viewpoint"]) for name in SETS]
     print_table("Viewpoint alone, after Hoiem", SETS, [map(gain, results)])
 
 
 def split_of(bench: Bench, name: str, part: str) -> Split:
-    return make_plan(bench.job(f"{name}-rescore")).parts[part].split
+    return make_plan(bench.job(CONFIGS[name])).parts[part].split
 
 
 def few_images(bench: Bench, name: str, seed: int) -> dict[str, Any]:
@@ -99,7 +136,7 @@ def shuffled_images(bench: Bench, name: str, seed: int) -> dict[str, Any]:
 
 
 def higher_cut(bench: Bench, name: str, seed: int) -> dict[str, Any]:
-    table = pd.read_csv(bench.job(f"{name}-rescore").sections["apply"].detections[0], dtype={"image": str})
+    table = pd.read_csv(bench.job(CONFIGS[name]).sections["apply"].detections[0], dtype={"image": str})
     table[table.score >= 0.25].to_csv(path := bench.work / "cut.csv", index=False)
     return {"apply__detections": str(path), "seed": seed}
 
@@ -110,10 +147,8 @@ def no_harm(bench: Bench) -> None:
     def cells(case: Any) -> Iterator[str]:
         for name in SETS:
             # A whole training on voc2007 is slow, and varies little with the seed.
-            seeds = range(2 if name == "voc2007" and case is not few_images else SEEDS)
-            found = [
-                100 * bench.run(f"{name}-rescore", **case(bench, name, s))["rescore"]["gain"] for s in seeds
-            ]
+            seeds = range(1 if name == "DETR" and case is not few_images else SEEDS)
+            found = [100 * run(bench, name, **CLASSICAL, **case(bench, name, s))["gain"] for s in seeds]
             yield f"{np.mean(found):+.1f} (worst {min(found):+.1f})"
 
     print_table(
@@ -124,7 +159,9 @@ def no_harm(bench: Bench) -> None:
 def main() -> None:
     parts = {
         "default": gains,
-        "deep": lambda bench: gains(bench, rescore__features="dinov2"),
+        "classical": lambda bench: gains(bench, "-none", **CLASSICAL),
+        "image": one_image,
+        "few": few_training_images,
         "viewpoint": viewpoint,
         "harm": no_harm,
     }

@@ -74,7 +74,7 @@ class SearchCue(Cue[_Study]):
         examples, present = [statistics.examples[n] for n in used], statistics.present[used]
         anchors, coefficients = fit_classifier(statistics.samples, images)
         trained = np.flatnonzero(present.any(axis=0))
-        evidence = [_fit_label(examples, present[:, label], label, background) for label in trained]
+        evidence = [_fit_label(examples, present[:, label], label, background) for label in trained.tolist()]
         tokens = np.array([_token(example.scene) for example in statistics.examples])
         presence = np.zeros((tokens.shape[1] + 1, self.n_labels))
         if len(used):

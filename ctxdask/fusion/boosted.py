@@ -39,7 +39,7 @@ def fit_log_odds(
     random = keyed_rng(seed, "fusion")
     rows, weight = informative_rows(log_odds, target, random)
     log_odds, target = log_odds[rows], target[rows]
-    n_trees = min(_MOST_TREES, np.count_nonzero(target) // _CORRECT_PER_TREE)
+    n_trees = min(_MOST_TREES, int(np.count_nonzero(target)) // _CORRECT_PER_TREE)
     share = typical_share(log_odds, target, weight)
     return fit_additive(
         columns[rows], label[rows], n_labels, log_odds, target, weight, share, n_trees, random

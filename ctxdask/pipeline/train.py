@@ -103,7 +103,9 @@ class Trainer:
         assert settings is not None
         sample = self._sample(settings.layers, with_detections=True)
         encoder = self.extraction.vocabularies.get(CELL_LAYER)
-        steps = rescore_training.training_steps(settings, plan.rule, plan.labels, encoder and encoder.load())
+        steps = rescore_training.training_steps(
+            settings, plan.rule, plan.labels, encoder.load() if encoder else None
+        )
         versions = {"detections": detections_version or "", **self.extraction.versions}
         chosen = settings.model_dump(mode="json")
         return self._stage(store, "rescore", sample, steps, RESCORING_VERSION, chosen, versions)

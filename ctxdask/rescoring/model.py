@@ -101,7 +101,7 @@ class Rescorer:
         terms[kept] = 0
         terms[kept, 0] = detector_contribution(fusion, view.log_odds, view.unit_score)[kept]
         scores[order] = final_scores(fusion, terms.sum(axis=1))
-        parts[np.ix_(order, [0, *map(self.parts.index, self._cues)])] = terms
+        parts[order[:, None], [0, *map(self.parts.index, self._cues)]] = terms
         return scores, parts
 
     def without_image(self, detections: Boxes) -> np.ndarray:

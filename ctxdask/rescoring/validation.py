@@ -12,7 +12,7 @@ from ctxdask.core.fitted import Parameter
 from ctxdask.core.messages import format_names
 from ctxdask.core.scene import TrainingSet
 from ctxdask.fusion.registry import detector_contribution, final_scores
-from ctxdask.metrics.comparison import Scorer
+from ctxdask.metrics.comparison import Intervals, Scorer
 from ctxdask.metrics.evaluation import evaluate
 from ctxdask.metrics.matching import CORRECT, IGNORED, match, objects
 from ctxdask.metrics.settings import EvaluateSettings
@@ -107,7 +107,7 @@ def out_of_fold_report(
 ) -> tuple[dict[str, Any], Parameter]:  # fmt: skip
     """A table's figures beside the detector's, and its curves, which are too long for the model's JSON."""
     result = _scorer(eval_settings, training, data).compare(after, data.judged(data.detections.score), True)
-    interval = result.get("interval", {"mean": [np.nan] * 2, "labels": {}})
+    interval = result.get("interval") or Intervals(mean=[np.nan] * 2, labels={})
     report = {key: value for key, value in result.items() if key not in ("curves", "note")} | {
         "protocol": eval_settings.protocol,
         "groups": data.units.total,
@@ -149,7 +149,7 @@ def best_f1_thresholds(truth: Boxes, boxes: Boxes, settings: EvaluateSettings, n
     thresholds = np.full(n_labels, 0.5)
     for label in np.unique(boxes.label[outcome == CORRECT]):
         rows = (boxes.label == label) & (outcome != IGNORED)
-        thresholds[label] = best_f1(boxes.score[rows], outcome[rows], n_truth[label])[1]
+        thresholds[label] = best_f1(boxes.score[rows], outcome[rows], int(n_truth[label]))[1]
     return thresholds
 
 
