@@ -78,7 +78,7 @@ def store_page() -> list[str]:
         group("decoded", schema.DECODED),
         group("catalog, of an index", schema.CATALOG, ()),
         group("truth, detections, scored and candidates", schema.BOXES),
-        "`scored` and `candidates` are `rescored` and `found` before packing.",
+        "`scored`, `revised` and `candidates` are `rescored`, `refined` and `found` before packing.",
         group("Maps", schema.map_variables("the map, in the top left of an 80x80 square")),
         table(["Group", "Values"], ([f"`{name}`", meaning] for name, meaning in MAP_MEANINGS.items())),
         group("Feature grids", schema.cell_variables("see below", "the image's cells, row by row")),

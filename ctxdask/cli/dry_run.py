@@ -20,6 +20,7 @@ from ctxdask.pipeline.stages import run_stages
 _DECODING = {"maps": (0.008, 36_000), "detector": (0.2, 0)} | {name: b.cost for name, b in BACKBONES.items()}
 _PER_TRAINING_IMAGE = {"rescore": 0.015, "search": 0.035}
 _PER_APPLIED_IMAGE = {"rescore": 0.004, "search": 0.008}
+_DEEP_RESCORING = 3  # times as slow, for the search cue and refinement
 _BYTES_PER_DETECTION = 150
 
 
@@ -57,9 +58,10 @@ def _cost(plan: Plan, pending: list[PendingStage], more: bool) -> tuple[float, f
     outdated = sum(stage.images for stage in pending if "decoded" in stage.groups)
     seconds = decoding * (unindexed if from_scratch else min(outdated, unindexed))
     for job in jobs if more else ():
-        seconds += _PER_APPLIED_IMAGE[job] * images.get("apply", 0)
+        factor = _DEEP_RESCORING if job == "rescore" and "dinov2" in work else 1
+        seconds += factor * _PER_APPLIED_IMAGE[job] * images.get("apply", 0)
         if from_scratch or job in groups:
-            seconds += _PER_TRAINING_IMAGE[job] * min(images.get("train", 0), MOST_IMAGES)
+            seconds += factor * _PER_TRAINING_IMAGE[job] * min(images.get("train", 0), MOST_IMAGES)
     detections = sum(len(part.split.detections or ()) for part in plan.parts.values())
     return seconds, image_bytes * unindexed + _BYTES_PER_DETECTION * detections
 

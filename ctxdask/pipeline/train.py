@@ -29,7 +29,6 @@ from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.sample import Sample
 from ctxdask.pipeline.search_validation import validation_stage
 from ctxdask.rescoring import training as rescore_training
-from ctxdask.rescoring.model import VERSION as RESCORING_VERSION
 from ctxdask.store.group import BlockManifest, Group, fingerprint
 from ctxdask.store.models import write_model
 from ctxdask.store.root import Store
@@ -108,7 +107,7 @@ class Trainer:
         )
         versions = {"detections": detections_version or "", **self.extraction.versions}
         chosen = settings.model_dump(mode="json")
-        return self._stage(store, "rescore", sample, steps, RESCORING_VERSION, chosen, versions)
+        return self._stage(store, "rescore", sample, steps, rescore_training.VERSION, chosen, versions)
 
     def fit(self, stages: Sequence[GraphStage]) -> dict[str, StoredModel]:
         return {done.group.name: StoredModel.of(*done) for done in self.runner.run_graphs("training", stages)}

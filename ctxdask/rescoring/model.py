@@ -18,8 +18,7 @@ from ctxdask.fusion.inputs import FusionInput
 from ctxdask.fusion.registry import FUSIONS, detector_contribution, final_scores
 from ctxdask.rescoring.selection import recalibrated_terms
 from ctxdask.rescoring.settings import RescoreSettings
-
-VERSION = 4
+from ctxdask.rescoring.training import VERSION
 
 
 class Rescorer:

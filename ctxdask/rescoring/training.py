@@ -22,11 +22,12 @@ from ctxdask.fusion.registry import FUSIONS
 from ctxdask.metrics.matching import CORRECT, IGNORED, objects
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.rescoring.cue_selection import select_cues
-from ctxdask.rescoring.model import VERSION
 from ctxdask.rescoring.refinement.training import FittedRefinement, fit_refinement
 from ctxdask.rescoring.settings import RescoreSettings
 from ctxdask.rescoring.training_data import FOLDS, MatchedDetections, match_and_calibrate
 from ctxdask.rescoring.validation import CrossValidationResult, cross_validate, out_of_fold_gain
+
+VERSION = 4
 
 
 class FittedCue(NamedTuple):

@@ -66,7 +66,11 @@ def test_edges_are_mended_misses_added_and_repeats_dropped(results):
 
 
 def test_a_label_that_cannot_gain_keeps_its_rescored_boxes(fitted, results):
-    assert fitted.info["refinement"]["steps"] == dict.fromkeys(["refined", "moved", "added"], ["person"])
+    assert fitted.info["refinement"]["steps"] == {
+        "refined": ["person"],
+        "moved": ["person"],
+        "added": ["person"],
+    }
     for example, (scores, _, boxes, source) in zip(NEW, results, strict=True):
         birds = boxes.label == 1
         assert sorted(source[birds]) == [2, 5, 6]

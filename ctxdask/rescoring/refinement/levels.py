@@ -1,6 +1,7 @@
 """Model selection: how much of the refinement each label uses."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
@@ -8,9 +9,21 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.metrics.evaluation import evaluate
 from ctxdask.metrics.ranking import Ranking
 from ctxdask.metrics.settings import EvaluateSettings
-from ctxdask.rescoring.refinement.model import Level, is_used
 from ctxdask.rescoring.selection import learnable_labels, steady_settings
 from ctxdask.rescoring.training_data import FOLDS, MatchedDetections
+
+
+class Level(IntEnum):
+    """How much of the refinement a label uses."""
+
+    RESCORED = 0
+    REFINED = 1  # edges may move, repeats are dropped, and scores are new
+    ADDING = 2  # and missed objects are added
+
+
+def is_used(levels: np.ndarray, source: np.ndarray) -> np.ndarray:
+    """Which refined boxes are in the table, given each one's label's level."""
+    return levels >= np.where(source < 0, Level.ADDING, Level.REFINED)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A fitted refinement, applied to one image at a time."""
 
 from dataclasses import replace
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -19,19 +18,12 @@ from ctxdask.rescoring.refinement.candidates import (
     without_repeats,
 )
 from ctxdask.rescoring.refinement.edges import moved, predict_moves
+from ctxdask.rescoring.refinement.levels import Level, is_used
 from ctxdask.rescoring.selection import recalibrated
 
 CANNOT_REFINE = (
     'This model cannot refine. Fit it again with detections, features = "dinov2" and `refine` left on.'
 )
-
-
-class Level(IntEnum):
-    """How much of the refinement a label uses."""
-
-    RESCORED = 0
-    REFINED = 1  # edges may move, repeats are dropped, and scores are new
-    ADDING = 2  # and missed objects are added
 
 
 class Refined(NamedTuple):
@@ -79,11 +71,6 @@ class Refiner:
         table = Boxes.join([replace(detections, score=scores)[kept], boxes[used]])
         source, order = np.append(kept, np.append(known, -1)[source[used]]), table.ranking()
         return Refined(scores, parts, Boxes.of(table.box, table.label, table.score)[order], source[order])
-
-
-def is_used(levels: np.ndarray, source: np.ndarray) -> np.ndarray:
-    """Which refined boxes are in the table, given each one's label's level."""
-    return levels >= np.where(source < 0, Level.ADDING, Level.REFINED)
 
 
 def _with_terms(boxes: Boxes, model: dict[str, np.ndarray], columns: np.ndarray) -> Boxes:
