@@ -59,7 +59,7 @@ def test_the_demo_runs_both_jobs_and_leaves_a_template(demo):
     folder, out, log = demo
     assert "Traceback" not in log
     assert "\r" not in log
-    assert out.startswith("Rescoring: ")
+    assert out.startswith("Rescoring removes ")
     metrics = json.loads((folder / "out/metrics.json").read_text())
     assert metrics["rescore"]["gain"] > 0.15
     assert metrics["search"]["after"]["mean"] > 0.3
