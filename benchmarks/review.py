@@ -26,6 +26,7 @@ from ctxdask.pipeline.examples import LabelledImage
 driver = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "tests/review/driver.py")))
 ALL_VISIBLE = """number => document.querySelector("#tally").textContent.startsWith(`Round ${number} `)
     && document.querySelectorAll(".card.loaded .box").length == 30"""
+SHOWN = "([card, verdict]) => card.dataset.verdict == verdict || !card.isConnected"
 
 
 def objects_by_label(index, truth):
@@ -52,14 +53,13 @@ def seconds(*arguments):
 
 
 def verdict_seconds(tab):
-    """From a key to the card showing its verdict, which is then cleared."""
-    start = time.perf_counter()
-    tab.page.locator(".card").first.dispatch_event("click")
-    tab.page.wait_for_function("() => document.querySelector('.card').dataset.verdict == 'no'")
-    took = time.perf_counter() - start
-    tab.page.locator(".card").first.dispatch_event("click")
-    tab.page.wait_for_function("() => document.querySelector('.card').dataset.verdict != 'no'")
-    return took
+    """From a click to the card showing its verdict, which is then cleared. A new round may replace it."""
+    card, laps = tab.page.query_selector(".card"), [time.perf_counter()]
+    for verdict in ("no", ""):
+        card.evaluate("card => card.click()")
+        tab.page.wait_for_function(SHOWN, arg=[card, verdict], polling=5)
+        laps.append(time.perf_counter())
+    return laps[1] - laps[0]
 
 
 def rounds(path, truth, label):
