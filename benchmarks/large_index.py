@@ -5,7 +5,6 @@ source's file, size and class token, so it can be shown, though its boxes are th
 are ten boxes of a label in VOC's own index, whose images are the first of the large ones.
 """
 
-import os
 import subprocess
 import sys
 import time
@@ -37,6 +36,14 @@ LAYERS = {
     "gist": LayerFormat(False, "float16", 384, "the class token"),
     "summary": LayerFormat(False, "uint8", SUMMARY_BYTES, "the summary", (1, 1)),
 }
+# A child's peak memory starts at its parent's, so the parent must be small.
+MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run([sys.executable, *sys.argv[1:]], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, file=sys.stderr)
+"""
 
 
 def varied(cells: np.ndarray, image: int, copy: int) -> np.ndarray:
@@ -107,12 +114,11 @@ def build(source: Path, target: Path, count: int, workers: int | None) -> None:
 
 def command(*arguments: object) -> tuple[float, float, float, bytes, bytes]:
     """A command's seconds, its processor time, its peak memory in MB, and what it printed."""
-    started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=-1, stderr=-1) as process:
-        out, error = process.stdout.read(), process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert not status, error
-    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, out, error
+    done = subprocess.run(
+        [sys.executable, "-c", MEASURE, *map(str, arguments)], capture_output=True, check=True
+    )
+    *error, figures = done.stderr.splitlines()
+    return *map(float, figures.split()), done.stdout, b"".join(error)
 
 
 def rows(data: Path, work: Path, count: int, exhaustive: bool):
