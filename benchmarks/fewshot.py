@@ -7,12 +7,14 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from fewshot_baselines import SOURCES, by_source, cosine_search
 from fewshot_data import PARTS, UNSEEN, load_examples, read_part
 from harness import parse_arguments, points, print_table
+from scipy import stats
 
 from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.fitted import Fitted, run_steps
@@ -192,18 +194,21 @@ def sources(data: Set) -> Iterator[list[str]]:
     """On a sample of the training part, since this chose a default."""
     for count in (1, 10):
         values = []
-        for label in data.searched:
-            boxes, truth = data.draw(label, count, 0), data.train.truth
-            images = keyed_rng(0, "sources").permutation(len(data.train.scenes))
+        for draw, label in product(range(DRAWS), data.searched):
+            boxes, truth = data.draw(label, count, draw), data.train.truth
+            images = keyed_rng(draw, "sources").permutation(len(data.train.scenes))
             images = images[~np.isin(images, boxes.image)]
             holds = np.isin(images, truth.image[truth.label == label])
-            chosen = [*images[holds][:40], *images[~holds][:40]]
+            chosen = [*images[holds][:40], *images[~holds][:20]]
             sample = Collection([data.train.examples[n] for n in chosen], data.rule)
             searcher = Searcher(data.train.fit(data.examples(boxes), data.labels))
             tables = zip(*(by_source(searcher, scene, label) for scene in sample.scenes), strict=True)
             joined = [Boxes.join(each, number_images=True) for each in tables]
             values.append([sample.judge(replace(each, label=0 * each.label), [label])[0] for each in joined])
-        yield [data.name, str(count), *map(points, np.mean(values, axis=0))]
+        gains = 100 * (np.array(values)[:, -1] - np.array(values)[:, 0])
+        reach = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+        gain = f"{gains.mean():+.1f} ({gains.mean() - reach:+.1f} to {gains.mean() + reach:+.1f})"
+        yield [data.name, str(count), *map(points, np.mean(values, axis=0)), gain]
 
 
 TABLES = {
@@ -216,7 +221,7 @@ TABLES = {
         ["voc07", "coco", "voc07 without the ceiling", "% opened", "Calibration error", "Training seconds"],
     ),
     "rounds": (rounds, FEW_SETS, "From one box and verdicts", ["AP before", "After", "Gain"]),
-    "sources": (sources, FEW_SETS, "AP by the source of proposals", ["Boxes", *SOURCES]),
+    "sources": (sources, FEW_SETS, "AP by the source of proposals", ["Boxes", *SOURCES, "Gain"]),
 }  # fmt: skip
 
 

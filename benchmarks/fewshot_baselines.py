@@ -1,4 +1,4 @@
-"""What the deep search is compared with: plain cosine similarity, and the exact box-and-ring search."""
+"""What the deep search is compared with: plain cosine similarity, and each source of its proposals alone."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,15 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.scene import Example, Scene
-from ctxdask.fewshot.candidates import Image
+from ctxdask.fewshot.candidates import PROPOSALS, Image
 from ctxdask.fewshot.cells import CELL_LAYER, cells_per_pixel, normalise, pool_boxes
+from ctxdask.fewshot.exact import exact_proposals
 from ctxdask.fewshot.model import PER_IMAGE, Searcher
 from ctxdask.fewshot.proposals import MAX_IOU, suppress
-from ctxdask.localize.sweep import Limits, Sweep
+from ctxdask.fewshot.score import IMAGE, LOCAL, image_cues
+from ctxdask.fewshot.summary import summary_of
 
-SOURCES = "The network", "The exact search", "The exact search, mended", "Both", "The network twice"
+SOURCES = "The network", "The exact search", "The exact search, mended", "Both"
 
 
 def cosine_search(queries: Sequence[Sequence[Example]], scenes: Sequence[Scene]) -> Boxes:
@@ -40,30 +42,15 @@ def cosine_search(queries: Sequence[Sequence[Example]], scenes: Sequence[Scene])
 
 
 def by_source(searcher: Searcher, scene: Scene, label: int) -> list[Boxes]:
-    """A label's boxes from each of `SOURCES`, all ranked by the same score.
-
-    The exact search runs on the cells' cosines to the examples less a threshold, with a ring that counts
-    against a box where it is above that. It gives its ten best boxes at each of two thresholds. The last
-    source is the control for "Both": it adds the network's own best 20 boxes, mended in the same way.
-    """
-    evidence, image = searcher.models[label].evidence, Image(scene, searcher.background)
-    cosines, boxes = image.cosines(evidence)[..., 0], []
-    for share in (0.3, 0.6):
-        weights = cosines - share * evidence.prior[1]
-        sweep = Sweep(weights, -0.5 * np.maximum(weights, 0), 0.2, Limits(max_iou=0.2))
-        boxes += [box for _, box in sweep.best(10)]
-
-    def examined(given: np.ndarray) -> tuple[Boxes, Boxes]:
-        (opinion,) = searcher.opinions(scene, given, [label])
-        return opinion.given.boxes, next(searcher.opinions(scene, opinion.mended, [label])).given.boxes
-
-    found, (exact, mended) = searcher.detect(scene, [label]), examined(np.array(boxes) / image.scale)
-    tables = (
-        found,
-        exact,
-        mended,
-        Boxes.join([found, mended]),
-        Boxes.join([found, examined(found.box[:20])[1]]),
-    )
-    ranked = [each[each.ranking()] for each in tables]
+    """A label's boxes from each of `SOURCES`, all ranked by the same score without its ceiling."""
+    model, image = searcher.models[label], Image(scene, searcher.background)
+    proposals = model.propose(image, PROPOSALS)
+    whole = image_cues(summary_of(scene)[None], model.region_filter, model.appearance.token_filter)
+    exact = exact_proposals(image.cosines(model.evidence)[..., 0], model.evidence.prior[1], int(model.exact))
+    tables = []
+    for boxes in proposals.box, exact, model.exact_boxes(image, proposals):
+        cues, mended = model.examine(image, proposals, boxes)
+        scores = cues @ model.weights[LOCAL] + whole.ravel() @ model.weights[IMAGE]
+        tables.append(Boxes.of(image.in_pixels(mended), label, scores))
+    ranked = [each[each.ranking()] for each in (*tables, Boxes.join(tables[::2]))]
     return [each[suppress(each.box, MAX_IOU, PER_IMAGE)] for each in ranked]

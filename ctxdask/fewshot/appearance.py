@@ -12,7 +12,9 @@ _EXPANSION_IMAGES = 16
 _TRUSTED = 0.38, 0.58  # the cosines to the examples at which a region starts to count as one, and fully does
 _KERNEL_WIDTH = 0.4
 _NOISE = 0.15, 0.1  # the ridge penalty of a right box, and of a wrong one
-_RIGHT, _WRONG = 0.75, 0.1  # the likeness that a right box should have, and a wrong one at most
+RIGHT, _WRONG = 0.75, 0.1  # the likeness that a right box should have, and a wrong one at most
+_RIVALS = 8
+_UNRELATED = 0.2  # a cosine to a rival that says nothing
 
 
 class Appearance(NamedTuple):
@@ -23,10 +25,22 @@ class Appearance(NamedTuple):
     coefficients: np.ndarray  # (n,)
     shape: np.ndarray  # (2, 2): the mean, then the precision, of a box's log side and log aspect
     token_filter: np.ndarray  # (TOKEN + 1,): on class tokens, then the intercept
+    rivals: np.ndarray = np.empty((0, 0), np.float32)  # (n, axes): the mean boxes of similar labels
 
     def likeness(self, vectors: np.ndarray) -> np.ndarray:
-        """The cosine and the kernel term of each of (..., axes) unit vectors."""
-        return np.stack([vectors @ self.prototype, _kernel(vectors, self.anchors) @ self.coefficients], -1)
+        """The cosine and the kernel term of each of (..., axes) unit vectors.
+
+        The latter is lowered by as much as a rival's cosine exceeds the former.
+        """
+        cosine, kernel = vectors @ self.prototype, _kernel(vectors, self.anchors) @ self.coefficients
+        if len(self.rivals):
+            kernel -= np.maximum((vectors @ self.rivals.T).max(axis=-1) - np.maximum(cosine, _UNRELATED), 0)
+        return np.stack([cosine, kernel], -1)
+
+    def with_rivals(self, vectors: np.ndarray, labels: np.ndarray) -> "Appearance":
+        """Given the unit vectors of other labels' boxes."""
+        means = normalise((np.unique(labels)[:, None] == labels).astype(np.float32) @ vectors)
+        return self._replace(rivals=means[np.argsort(-(means @ self.prototype), kind="stable")[:_RIVALS]])
 
     def shape_density(self, boxes: np.ndarray) -> np.ndarray:
         """At most 0: a heavy-tailed log density of the sides and aspects of boxes in cells."""
@@ -90,7 +104,7 @@ def _fit_residuals(
     sizes = [len(group) for group in groups]
     anchors = np.vstack(groups).astype(np.float16).astype(np.float32)  # as they are stored
     cosines = anchors @ prototype
-    residuals = np.append(_RIGHT - cosines[: sizes[0]], np.minimum(_WRONG - cosines[sizes[0] :], 0))
+    residuals = np.append(RIGHT - cosines[: sizes[0]], np.minimum(_WRONG - cosines[sizes[0] :], 0))
     noise = np.repeat([*_NOISE, 3 + 30 / count**2], sizes)
     return anchors, np.linalg.solve(_kernel(anchors, anchors) + np.diag(noise), residuals)
 

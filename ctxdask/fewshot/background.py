@@ -106,6 +106,11 @@ class Background:
         regions = self.regions.reshape(-1, self.regions.shape[2])
         return self.cells.unit(regions[:: 1 + len(regions) // 800])
 
+    @cached_property
+    def region_covariance(self) -> np.ndarray:
+        """Among the regions, in the stored cells' terms."""
+        return np.cov(self.regions.reshape(-1, self.regions.shape[2]), rowvar=False, dtype=np.float32)
+
     def tokens(self, class_tokens: np.ndarray) -> np.ndarray:
         """Class tokens as vectors of about unit length."""
         space = Space(self.fitted["token_mean"], self.fitted["token_axes"])

@@ -9,10 +9,10 @@ import numpy as np
 from ctxdask.core.boxes import Flag
 from ctxdask.core.random import hash_order
 from ctxdask.core.scene import Example
-from ctxdask.fewshot.appearance import Appearance, box_shapes, fit_appearance
+from ctxdask.fewshot.appearance import RIGHT, Appearance, box_shapes, fit_appearance
 from ctxdask.fewshot.background import Background
 from ctxdask.fewshot.candidates import describe_boxes
-from ctxdask.fewshot.cells import CELL_LAYER, TOKEN_LAYER, cells_per_pixel
+from ctxdask.fewshot.cells import CELL_LAYER, TOKEN_LAYER, cells_per_pixel, normalise
 from ctxdask.fewshot.edges import fit_growth, fit_shifts
 from ctxdask.fewshot.evidence import Evidence, fit_evidence, shows_size
 from ctxdask.fewshot.score import (
@@ -39,6 +39,12 @@ _WRONG_IOU = 0.3
 _KNEE = 0.985  # of the sampled images lie below the ceiling's knee
 _MARGIN = 0.09  # of the ceiling over a usual best box there. More costs less accuracy, and opens more images
 _WELL_PLACED = np.array([-0.5, -0.3, -0.2, 3.0, 0.3, 0, 0, 0.1])  # a good box's cues, from shape to ring
+_EXACT_BOXES = 10
+_FEWEST_FOR_AGREEMENT, _MOST_LEFT_OUT = 8, 32  # boxes
+# On the likeness's weights, by the examples' cosine to each other. That is low if the label fills the
+# collection, whose mean is taken off every cell.
+_LIKENESS_FACTORS = (0.15, 0.4), (0.3, 1)
+_SHAPE_FACTORS = (2, 4), (1, 2)  # on the shape's weight, by the inverse of the log side's spread
 
 
 @dataclass(frozen=True)
@@ -134,6 +140,8 @@ class LabelLearner:
             tried = np.flatnonzero(self.holds)[:_QUICK_TRIALS]
             judged, growth = self._try(tried, [evidence] * len(tried))
             model = self._model(evidence, growth, judged, tried, weights, theta, shifted=False)
+            if not known.any():
+                model = self._from_boxes_alone(model, judged)
             return Learned(model, self._shares(model, judged, theta), None)
 
         folds = (np.where(known, known.cumsum(), (~known).cumsum()) % FOLDS).astype(int)
@@ -169,6 +177,43 @@ class LabelLearner:
         if self.options.weights == "none":
             return model
         return model._replace(ceiling=self._fit_ceiling(model, judged, theta))
+
+    def _from_boxes_alone(self, model: LabelModel, judged: Judged) -> LabelModel:
+        """With no completely labelled image to try scores on, the examples' agreement stands in."""
+        labelled, others = self.labelled, self.wrong & ~self.rejected
+        appearance = model.appearance.with_rivals(labelled.vectors[others], labelled.label[others])
+        model = model._replace(appearance=appearance, exact=np.array(_EXACT_BOXES))
+        if self.options.weights == "none":
+            return model
+        cosines, regions = self._left_out()
+        if self.options.weights == "learned" and len(cosines) >= _FEWEST_FOR_AGREEMENT:
+            weights = model.weights.copy()
+            weights[:2] *= np.interp(np.median(cosines), *_LIKENESS_FACTORS)
+            weights[2] *= np.interp(np.sqrt(appearance.shape[1, 0]), *_SHAPE_FACTORS)
+            model = model._replace(weights=weights)
+        model = model._replace(ceiling=self._fit_ceiling(model, judged, 0))
+        if not len(cosines):
+            return model
+        # The sample may hold no object of the label, or only ones too small for its regions.
+        scores = model.weights[0] * np.minimum(cosines, RIGHT) + _usual_placing(model, judged, 0)
+        rise = np.median(scores - model.local_ceilings(regions))
+        return model._replace(ceiling=model.ceiling + np.array([0, max(rise, 0)]))
+
+    def _left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some right boxes' cosines, and their images' cue "region", to the mean box of the other images.
+
+        Both are empty with fewer than three images.
+        """
+        vectors, images = self.labelled.vectors[self.right], self.labelled.image[self.right]
+        rows = np.arange(0, len(images) * (self.holds.sum() >= 3), -(-len(images) // _MOST_LEFT_OUT))
+        means = normalise((images[rows, None] != images).astype(np.float32) @ vectors)
+        regions = [
+            image_cues(
+                self.labelled.summaries[[n]], region_filter(mean, self.background), np.zeros(TOKEN + 1)
+            )
+            for n, mean in zip(images[rows], means, strict=True)
+        ]
+        return (vectors[rows] * means).sum(axis=1), np.reshape(regions, (-1, 2))[:, 0]
 
     def _shares(self, model: LabelModel, judged: Judged, theta: int) -> dict[str, float]:
         """Standard deviations, over the tried proposals and the collection's sample, that sum to 1."""
@@ -243,10 +288,14 @@ class LabelLearner:
         likeliest = np.argsort(-region, kind="stable")[: max(8, len(region) // 33)]
         likeness = (appearance.likeness(self.background.region_boxes[likeliest]) @ weights[:2]).max(axis=1)
         likeness = np.median(likeness - 0.5 * (region[likeliest] - knee))
+        return np.array([knee, likeness + _usual_placing(model, judged, theta) + _MARGIN])
 
-        cues = np.column_stack(
-            [appearance.shape_density(judged.box), judged.qualities, judged.rings[:, theta]]
-        )
-        placing, right = cues @ weights[2:], judged.iou >= 0.5
-        best = [placing[right & (judged.trial == trial)].max() for trial in np.unique(judged.trial[right])]
-        return np.array([knee, likeness + np.median([*best, *[_WELL_PLACED @ weights[2:]] * 2]) + _MARGIN])
+
+def _usual_placing(model: LabelModel, judged: Judged, theta: int) -> float:
+    """What an image's best right box usually scores apart from its likeness and its image."""
+    weights = model.weights[LOCAL][2:]
+    shape = model.appearance.shape_density(judged.box)
+    placing = np.column_stack([shape, judged.qualities, judged.rings[:, theta]]) @ weights
+    right = judged.iou >= 0.5
+    best = [placing[right & (judged.trial == trial)].max() for trial in np.unique(judged.trial[right])]
+    return np.median([*best, *[_WELL_PLACED @ weights] * 2])

@@ -98,7 +98,8 @@ class Searcher:
             model = self.models[label]
             whole = image_cues(summary, model.region_filter, model.appearance.token_filter)[0]
             proposals = model.propose(image, max(per_image, PROPOSALS))
-            cues, mended = model.examine(image, proposals, proposals.box)
+            candidates = np.vstack([proposals.box, model.exact_boxes(image, proposals)])
+            cues, mended = model.examine(image, proposals, candidates)
             best = (cues @ model.weights[LOCAL]).max(initial=np.finfo(np.float32).min)
             found = self._scored(label, image.in_pixels(mended), cues, whole, best)
             found = found.take(_best_apart(found.boxes, judged, per_image))

@@ -19,6 +19,7 @@ _ARRAYS = {
     "coefficients": (("anchor",), "Each anchor's weight in the kernel ridge regression"),
     "shape": (("moment", "shape_term"), "The mean and the precision of the log side and the log aspect"),
     "token_filter": (("token_term",), "A linear model of the class token, with its intercept last"),
+    "rivals": (("rival", "box_axis"), "The mean boxes of similar labels, padded with zeros"),
     "growth": (("side",), "The logs of the factors on the network's widths and heights"),
     "shifts": (("edge_term", "edge"), "A linear model of each edge's error, with its intercept last"),
     "doubt": ((), "How readily an unsure box takes the usual shape"),
@@ -26,6 +27,7 @@ _ARRAYS = {
     "weights": (("score_cue",), "Each cue's weight in the score"),
     "region_filter": (("region_term",), "A linear model of a summary's regions, with its intercept last"),
     "ceiling": (("ceiling_term",), "A high region score, and the ceiling at it"),
+    "exact": ((), "The most boxes that the exact search proposes in an image"),
 }
 
 
@@ -34,11 +36,14 @@ def to_parameters(models: Sequence[LabelModel], lines: Sequence[np.ndarray] | No
     if not models:
         return {}
     most, rows = max(len(model.appearance.anchors) for model in models), []
+    most_rivals = max(1, *(len(model.appearance.rivals) for model in models))
     for model in models:
         row = model._asdict() | model.evidence._asdict() | model.appearance._asdict()
         spare = 0, most - len(row["anchors"])
         row["anchors"] = np.pad(row["anchors"], (spare, (0, 0))).astype(np.float16)
         row["coefficients"] = np.pad(row["coefficients"], spare)
+        rivals = row["rivals"].reshape(-1, len(row["prototype"]))
+        row["rivals"] = np.pad(rivals, ((0, most_rivals - len(rivals)), (0, 0)))
         rows.append(row)
     parameters = {
         name: Parameter(("trained_label", *dims), np.stack([row[name] for row in rows]), meaning)
@@ -52,11 +57,13 @@ def to_parameters(models: Sequence[LabelModel], lines: Sequence[np.ndarray] | No
 
 def label_model(fitted: Fitted, row: int) -> LabelModel:
     """The model of the `row`th trained label."""
-    arrays = {name: fitted[name][row] for name in _ARRAYS}
+    arrays = {name: fitted[name][row] for name in _ARRAYS.keys() & fitted.parameters.keys()}
     used = arrays["coefficients"] != 0
     arrays["anchors"], arrays["coefficients"] = (
         arrays["anchors"][used].astype(np.float32),
         arrays["coefficients"][used],
     )
-    evidence, appearance = ([arrays.pop(name) for name in kind._fields] for kind in (Evidence, Appearance))
-    return LabelModel(Evidence(*evidence), Appearance(*appearance), **arrays)
+    evidence, appearance = (
+        {name: arrays.pop(name) for name in arrays.keys() & kind._fields} for kind in (Evidence, Appearance)
+    )
+    return LabelModel(Evidence(**evidence), Appearance(**appearance), **arrays)

@@ -10,6 +10,8 @@ from ctxdask.fewshot.candidates import QUALITIES, Image, Proposals, describe_box
 from ctxdask.fewshot.cells import pool_rings
 from ctxdask.fewshot.edges import edge_features, grow, pull, shift
 from ctxdask.fewshot.evidence import Evidence
+from ctxdask.fewshot.exact import exact_proposals
+from ctxdask.fewshot.proposals import vote
 from ctxdask.fewshot.summary import CHANNELS, apply_filters, resized
 
 CUES = "cosine", "kernel", "shape", *QUALITIES, "ring", "region", "token"
@@ -30,10 +32,18 @@ class LabelModel(NamedTuple):
     weights: np.ndarray  # (len(CUES),)
     region_filter: np.ndarray  # (CHANNELS + 1,): on a summary's regions, then the intercept
     ceiling: np.ndarray  # (2,): a high value of the cue "region", and the most for box and ring there
+    exact: np.ndarray = np.array(0)  # (): the most boxes that the exact search adds to the network's
 
     def propose(self, image: Image, count: int) -> Proposals:
         """The network's boxes, drawn as loosely as the label's are."""
         return image.propose(self.evidence, count).grown(self.growth, image.shape)
+
+    def exact_boxes(self, image: Image, proposals: Proposals) -> np.ndarray:
+        """The exact search's boxes, each moved to the mean of the network's boxes near it."""
+        if not self.exact:
+            return proposals.box[:0]
+        boxes = exact_proposals(image.cosines(self.evidence)[..., 0], self.evidence.prior[1], int(self.exact))
+        return vote(boxes, proposals.voters)
 
     def examine(self, image: Image, proposals: Proposals, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For float32 boxes in cells: the cues of the box and the ring, and the boxes with mended edges."""
@@ -54,9 +64,12 @@ class LabelModel(NamedTuple):
         leaves few to open, and loose for the rest, whose small objects the summary may have missed.
         """
         region, token = image_cues.T
+        return self.local_ceilings(region) + self.weights[-2] * region + self.weights[-1] * token
+
+    def local_ceilings(self, region: np.ndarray) -> np.ndarray:
+        """The most for box and ring, by the cue "region"."""
         rise = region - self.ceiling[0]
-        local = self.ceiling[1] + rise * np.where(rise < 0, *_SLOPES)
-        return local + self.weights[-2] * region + self.weights[-1] * token
+        return self.ceiling[1] + rise * np.where(rise < 0, *_SLOPES)
 
 
 def box_cues(

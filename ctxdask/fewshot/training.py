@@ -1,6 +1,6 @@
 """Training the deep search, as steps that may run in parallel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,8 +12,9 @@ from ctxdask.core.fitted import Fitted, Step
 from ctxdask.core.messages import format_names
 from ctxdask.core.scene import Example, TrainingSet
 from ctxdask.fewshot.background import Background, fit_background
+from ctxdask.fewshot.crops import adapt_crop
 from ctxdask.fewshot.label import LabelLearner, Labelled, Learned, Options, describe_examples
-from ctxdask.fewshot.network import NETWORK
+from ctxdask.fewshot.network import NETWORK, unprojection
 from ctxdask.fewshot.parameters import to_parameters
 from ctxdask.fewshot.score import CUES
 from ctxdask.fewshot.weighting import calibration_error
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 MAX_CALIBRATION_ERROR = 0.05
+Clean = Callable[[TrainingSet, Background], list[Example]]
 
 
 def training_steps(
@@ -38,12 +40,13 @@ def training_steps(
     thetas = tuple(sorted(np.atleast_1d(settings.theta if settings else (0.2, 0.5)).tolist(), reverse=True))
     options = Options(settings.weights if settings else "learned", thetas, rule.iou if rule else 0.5)
     min_height = rule.min_height if rule else 0
+    clean = partial(_cleaned, min_height, np.linalg.norm(unprojection(projection), axis=1) + 1e-6)
     keys = tuple(f"label-{label}" for label in range(len(labels)))
     return [
         Step("background", partial(_background, projection, background)),
-        Step("boxes", partial(_describe, min_height), ("background",)),
+        Step("boxes", partial(_describe, clean), ("background",)),
         *(
-            Step(key, partial(_learn, options, min_height, n), ("background", "boxes"))
+            Step(key, partial(_learn, options, clean, n), ("background", "boxes"))
             for n, key in enumerate(keys)
         ),
         Step("model", partial(_assemble, tuple(labels)), ("background", *keys)),
@@ -55,7 +58,9 @@ def _background(projection: Fitted, given: Fitted | None, training: TrainingSet)
     return Background(given or fit_background(projection, scenes))
 
 
-def _cleaned(training: TrainingSet, min_height: float) -> list[Example]:
+def _cleaned(
+    min_height: float, scales: np.ndarray, training: TrainingSet, background: Background
+) -> list[Example]:
     """The examples, with boxes cut to their images and in one order. Those too low are ignored."""
     examples = []
     for example in training.examples:
@@ -66,22 +71,22 @@ def _cleaned(training: TrainingSet, min_height: float) -> list[Example]:
             truth = replace(truth, box=box, flag=np.where(low, Flag.IGNORED, truth.flag).astype(np.uint8))
             order = np.lexsort((truth.flag, truth.label, *box.T))
             truth = truth[order[areas(box[order]) > 0]]
-        examples.append(replace(example, truth=truth))
+        examples.append(adapt_crop(replace(example, truth=truth), background, scales))
     return examples
 
 
-def _describe(min_height: float, training: TrainingSet, background: Background) -> Labelled | None:
-    examples = _cleaned(training, min_height)
+def _describe(clean: Clean, training: TrainingSet, background: Background) -> Labelled | None:
+    examples = clean(training, background)
     return describe_examples(examples, training.seed, background) if examples else None
 
 
 def _learn(
-    options: Options, min_height: float, label: int, training: TrainingSet, background: Background,
+    options: Options, clean: Clean, label: int, training: TrainingSet, background: Background,
     labelled: Labelled | None,
 ) -> Learned | None:  # fmt: skip
     if labelled is None:
         return None
-    return LabelLearner(_cleaned(training, min_height), labelled, label, background, options).learn()
+    return LabelLearner(clean(training, background), labelled, label, background, options).learn()
 
 
 def _assemble(
