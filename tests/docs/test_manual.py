@@ -11,6 +11,7 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -77,8 +78,11 @@ def test_the_results_page(demo, monkeypatch):
     assert names["prior"].shape == (6, 60, 80)
 
 
-def test_the_detector_of_the_walkthrough(clean, monkeypatch):
-    monkeypatch.chdir(clean.folder)
+def test_the_detector_of_the_walkthrough(finished, monkeypatch):
+    monkeypatch.chdir(finished.folder)
+    rows = pd.read_csv("train/detections.csv")
+    rows.assign(score=7 * rows.score - 1).to_csv("train/detections.csv", index=False)  # like HOG's margins
+    finished.run(apply=None, search=None)
     names = walkthrough("A detector on the workers", "In a program")
     rgb = simulate("street").rgb
     boxes, scores, labels = names["detect_in_context"](rgb)
