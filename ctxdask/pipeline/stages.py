@@ -157,8 +157,10 @@ class _Pipeline:
         self._decode("train")
         trainer = Trainer(self.runner, plan, self.datasets, self.extractions["train"])
         if plan.rescore is not None:
-            version = self._detect_by_search(trainer)
-            self.models |= trainer.fit([trainer.rescorer(self.model_store, version)])
+            stage = trainer.rescorer(self.model_store, self._detect_by_search(trainer))
+            if self.runner.dry_run and not self.runner.current(stage):
+                self._decode("apply")  # the dry run ends at training, and should count these images
+            self.models |= trainer.fit([stage])
         self._decode("apply")
         if "search" in plan.needed_models:
             self.models |= trainer.fit([trainer.searcher(self.model_store)])

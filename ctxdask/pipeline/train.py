@@ -13,6 +13,7 @@ from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.features import BACKBONE_OF_LAYER, BACKBONES, FeatureSpec
 from ctxdask.fewshot import training as fewshot_training
 from ctxdask.fewshot.cells import CELL_LAYER
+from ctxdask.fewshot.network import NETWORK
 from ctxdask.fewshot.summary import SUMMARY_LAYER
 from ctxdask.localize import training as search_training
 from ctxdask.localize.settings import TRAINING_KEYS, SearchSettings
@@ -106,6 +107,8 @@ class Trainer:
             settings, plan.rule, plan.labels, encoder.load() if encoder else None
         )
         versions = {"detections": detections_version or "", **self.extraction.versions}
+        if "search" in settings.fitted_cues:
+            versions[CELL_LAYER] += NETWORK
         chosen = settings.model_dump(mode="json")
         return self._stage(store, "rescore", sample, steps, rescore_training.VERSION, chosen, versions)
 
