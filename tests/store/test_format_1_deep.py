@@ -30,6 +30,8 @@ def test_its_stores_open(old):
 def test_its_model_gives_its_deep_results(old):
     model, rgb = ctxdask.load_model(old / "out"), decode_image((old / "apply/images/a0.jpg").read_bytes())
     rows = ctxdask.table(old / "out", "rescored", image="a0")
+    with pytest.raises(ctxdask.CtxdaskError, match="cannot refine"):
+        model.refine(rgb, [], [], [])
     scores = model.rescore(rgb, rows[["x0", "y0", "x1", "y1"]], rows.detector_score, rows.label)
     np.testing.assert_allclose(scores, rows.score, atol=0.05)
     best = ctxdask.table(old / "out", "found", image="a0", top=1).score.item()
