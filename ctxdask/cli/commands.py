@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import pluralize, printable, redact
-from ctxdask.report.summary import MEASURES, summary_lines
 
 if TYPE_CHECKING:
     from ctxdask.api.job import Job
@@ -29,6 +28,7 @@ def _override(assignment: str) -> tuple[str, Any]:
 
 def _run_and_summarise(job: "Job", **where: Any) -> None:
     from ctxdask.api.run import execute
+    from ctxdask.report.summary import summary_lines
 
     print(printable("\n".join(summary_lines(execute(job, **where), job.locate(job.output)))))
 
@@ -134,6 +134,7 @@ def evaluate(arguments: Namespace) -> None:
     from ctxdask.api.evaluate import evaluate_files
     from ctxdask.core.settings import validated
     from ctxdask.metrics.settings import EvaluateSettings
+    from ctxdask.report.summary import MEASURES
 
     given = {
         key: value for key in EvaluateSettings.model_fields if (value := vars(arguments)[key]) is not None

@@ -1,6 +1,8 @@
 """The command line's arguments. Each command imports only what it needs, so that it starts quickly."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -155,6 +157,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes a tenth of a query's time
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a redirected file would get the locale's code page
     try:

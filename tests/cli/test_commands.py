@@ -145,3 +145,10 @@ def test_a_given_model_headlines_what_it_did(cli, clean, fresh):
     (fresh.folder / "job.toml").write_text(job + 'detections = "apply/detections.csv"')
     out = cli("run", fresh.folder / "job.toml", "--scheduler", fresh.client.scheduler.address)[1]
     assert out.splitlines()[0] == f"Rescored {len(clean.table('rescored'))} boxes in 24 images."
+
+
+@pytest.mark.parametrize("module", ["commands", "search", "rows", "status"])
+def test_quick_commands_import_no_slow_library(module):
+    code = f"import sys, ctxdask.cli.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numba", "scipy", "distributed", "cv2"} & set(loaded)
