@@ -1,5 +1,7 @@
 """The stages of `ctxdask index`: every layer that the default jobs read, and then the catalog."""
 
+from dataclasses import replace
+
 from ctxdask.core.fitted import Step
 from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.execution.sandbox import Sandbox
@@ -40,7 +42,7 @@ def build_index(runner: Runner, plan: Plan) -> Metrics:
     encoder = StoredModel.of(
         *runner.run_local(_encoder_stage(store, plan.network, plan.search_settings.cells))
     )
-    dataset = ingest(runner, plan, "index")
+    dataset = ingest(runner, replace(plan, model=store), "index")  # its grid decides the size of a block
     extraction = ExtractionSpec.of(
         [*RescoreSettings().layers, *search_layers(plan.search_settings)], [encoder], None
     )

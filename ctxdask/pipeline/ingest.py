@@ -27,6 +27,7 @@ from ctxdask.store.root import Store
 
 _FEWEST_BLOCKS = 32
 _SMALLEST_BLOCK = 16
+_FULL_BLOCK_CELLS = 64  # where a block's deep features take 200 MB
 _FILE_COLUMNS = ("name", "path", "size", "stamp")
 
 Rows = dict[str, list[Any]]
@@ -99,13 +100,19 @@ def _write_images(block: ImageBlock, key: str, rows: Rows) -> dict[str, BlockMan
     return {"images": block.store.group("images").write(block.number, key, columns)}
 
 
-def _list_folder(runner: Runner, store: Store, part: SplitPlan, size: int | None, moved: bool) -> _ImageTable:
+def _block_size(images: int, deep_cells: int | None) -> int:
+    """Enough blocks to share a small set among workers, and on a fine grid, blocks that fit in memory."""
+    most = BLOCK_IMAGES * _FULL_BLOCK_CELLS**2 // max(deep_cells or 0, _FULL_BLOCK_CELLS) ** 2
+    return min(most, max(_SMALLEST_BLOCK, math.ceil(images / _FEWEST_BLOCKS)))
+
+
+def _list_folder(runner: Runner, store: Store, part: SplitPlan, plan: Plan, moved: bool) -> _ImageTable:
     """New, changed and retried images go into new blocks; their old rows stop being live."""
     images = part.split.images
     placed = _place_stored_blocks(runner, store, images, Location(str(part.split.folder)) if moved else None)
     earlier = {number: len(positions) for number, (_, positions) in placed.items()}
     new = np.setdiff1d(np.arange(len(images.names)), np.concatenate([[-1], *(p for _, p in placed.values())]))
-    size = size or min(BLOCK_IMAGES, max(_SMALLEST_BLOCK, math.ceil(len(new) / _FEWEST_BLOCKS)))
+    size = plan.block_size or _block_size(len(new), plan.deep_cells)
     free = (number for number in itertools.count() if number not in placed)  # an interruption leaves gaps
     for number, start in zip(free, range(0, len(new), size), strict=False):
         placed[number] = None, new[start : start + size].astype(np.int32)
@@ -156,7 +163,7 @@ def ingest(runner: Runner, plan: Plan, name: str) -> BlockedDataset:
         blocks, rows_of, earlier = _list_index(store, part.index, part.split.images)
     else:
         moved = before.get("resolved", before.get("folder")) != where["resolved"]
-        blocks, rows_of, earlier = _list_folder(runner, store, part, plan.block_size, moved)
+        blocks, rows_of, earlier = _list_folder(runner, store, part, plan, moved)
 
     def key(group: str, number: int) -> str:
         return fingerprint(blocks[number].state)

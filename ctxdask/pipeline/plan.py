@@ -60,6 +60,13 @@ class Plan:
         return self.search or SearchSettings(features="sift" if classical else "dinov2")
 
     @property
+    def deep_cells(self) -> int | None:
+        """The grid of the deep features, if the job or its model sets one."""
+        if self.model and (encoder := self.model.attributes("dinov2")):
+            return encoder["info"]["cells"]
+        return self.search_settings.cells if self.search_settings.features == "dinov2" else None
+
+    @property
     def needed_models(self) -> list[str]:
         return needed_models(self.rescore, self.search)
 
