@@ -51,8 +51,8 @@ class Index:
     80
     """
 
-    def __init__(self, stored: StoredIndex) -> None:
-        self._reader = IndexReader(stored)
+    def __init__(self, stored: StoredIndex, repeated: bool = True) -> None:
+        self._reader = IndexReader(stored, repeated)
         self._loader = ExampleLoader(self._reader)
         self.names, self.folder = self._reader.names, Location(stored.catalog.folder)
 

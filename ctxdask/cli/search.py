@@ -6,12 +6,13 @@ from argparse import Namespace
 
 import numpy as np
 
-from ctxdask.api.index import Index, open_index
+from ctxdask.api.index import Index
 from ctxdask.cli.rows import print_rows
 from ctxdask.core.errors import InputError
 from ctxdask.core.paths import locate
 from ctxdask.fs import Location
 from ctxdask.pipeline.examples import LabelledImage
+from ctxdask.pipeline.stored_index import StoredIndex
 from ctxdask.store.schema import FOUND
 
 
@@ -38,7 +39,10 @@ def _example(index: Index, text: str, label: str) -> LabelledImage:
 def search(arguments: Namespace) -> None:
     if arguments.example and (arguments.images or arguments.complete):
         raise InputError("--images and --complete go with --examples, not with --example.")
-    index, labels = open_index(arguments.index), arguments.label
+    index, labels = (
+        Index(StoredIndex.open(Location(locate(arguments.index))), repeated=False),
+        arguments.label,
+    )
     if arguments.example:
         if len(labels) > 1:
             raise InputError("--example takes one --label. For several labels, give a file to --examples.")

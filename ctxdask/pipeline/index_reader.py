@@ -13,14 +13,18 @@ from ctxdask.fewshot.cells import CELL_LAYER, TOKEN_LAYER
 from ctxdask.fewshot.summary import SUMMARY_BYTES, SUMMARY_LAYER, summarise
 from ctxdask.pipeline.choice import in_hash_order
 from ctxdask.pipeline.stored_index import StoredIndex
+from ctxdask.store.arrays import BLOCK_IMAGES
 from ctxdask.store.group import BlockManifest
 from ctxdask.store.ragged import read_layer
+
+_KEPT_BYTES = 512 << 20
 
 
 class IndexReader:
     """An image is known by its position in name order, among those that did not fail."""
 
-    def __init__(self, index: StoredIndex) -> None:
+    def __init__(self, index: StoredIndex, repeated: bool = False) -> None:
+        """For `repeated` queries, the summaries stay in memory, up to a limit."""
         self.index = index
         usable = index.catalog.columns["error"] == ""
         self.columns = index.catalog.columns
@@ -28,6 +32,8 @@ class IndexReader:
             self.columns = {name: column[usable] for name, column in self.columns.items()}
         self.names = self.columns["name"]
         self._manifests: dict[tuple[str, int], BlockManifest] = {}
+        self._summaries: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # by block: positions, and theirs
+        self._blocks_kept = _KEPT_BYTES // (BLOCK_IMAGES * SUMMARY_BYTES) if repeated else 0
 
     def position(self, name: str) -> int | None:
         found = bisect.bisect_left(self.names, name)
@@ -55,7 +61,13 @@ class IndexReader:
 
     def summaries(self, positions: np.ndarray) -> np.ndarray:
         """The (n, bytes) summaries of images in one block."""
-        return np.reshape(self.layer(SUMMARY_LAYER, positions), (-1, SUMMARY_BYTES))
+        block = int(self.columns["block"][positions[0]])
+        known, summaries = self._summaries.get(block, (positions[:0], np.empty(0)))
+        if not np.array_equal(known, positions):
+            summaries = np.reshape(self.layer(SUMMARY_LAYER, positions), (-1, SUMMARY_BYTES))
+            if block in self._summaries or len(self._summaries) < self._blocks_kept:
+                self._summaries[block] = positions, summaries
+        return summaries
 
     def scenes(self, positions: np.ndarray, layers: Iterable[str]) -> list[Scene]:
         """Of images in one block."""

@@ -10,6 +10,7 @@ from PIL import Image
 import ctxdask
 from ctxdask.cli.main import main
 from ctxdask.core.boxes import CORNERS, pairwise_iou
+from ctxdask.pipeline.examples import LabelledImage
 
 
 @pytest.fixture(scope="module")
@@ -143,3 +144,12 @@ def test_a_job_opens_few_images_and_loses_no_box_as_images_go(indexed, tmp_path)
         work = indexed.run(**job, search__top=2, apply__list=tmp_path / "list.txt")["search"]["work"]
         assert_same_finds(ctxdask.table(job["output"], "found"), everything[~everything.image.isin(gone)][:2])
         assert work["opened"] < 42 - len(gone)
+
+
+def test_a_repeat_over_other_images_equals_a_first_query(indexed, index, seed):
+    examples = [LabelledImage(seed[0], seed[1][None], ["car"])]
+    best = index.find(examples, top=5).table.image[0]
+    first = ctxdask.open_index(indexed.folder / "index").find(examples, top=5, without=[best]).table
+    for _ in range(2):
+        assert_same_finds(index.find(examples, top=5, without=[best]).table, first)
+    assert best not in set(first.image)
