@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 import ctxdask
-from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.boxes import Boxes, Flag, boxes_of_image
 from ctxdask.core.errors import ImageError, InputError
 from ctxdask.core.messages import format_names, pluralize
 from ctxdask.core.paths import PathLike, locate
@@ -213,7 +213,7 @@ def _groups(copies: Sequence[_Copy]) -> np.ndarray:
 
 
 def _clipped(boxes: Boxes, image: int, size: tuple[int, int]) -> Boxes:
-    own = boxes[slice(*np.searchsorted(boxes.image, np.array([image, image + 1], np.int32)))]
+    own = boxes_of_image(boxes, image)
     return replace(own, box=own.box.clip(0, np.tile(size, 2)) + 0.0)
 
 

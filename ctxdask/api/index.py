@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ctxdask.core.boxes import CORNERS, Boxes, boxes_of_image
+from ctxdask.core.boxes import CORNERS, MOST_PER_IMAGE, Boxes, boxes_of_image
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import did_you_mean
 from ctxdask.core.paths import PathLike, locate
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
     from ctxdask.formats.images import ImageList
 
-MOST_PER_IMAGE = 1000
 _MOST_THREADS = 16
 
 
@@ -79,7 +78,7 @@ class Index:
         return self._reader.size(self._position(name))
 
     def _file(self, name: str) -> Location:
-        return self.folder / self._reader.columns["path"][self._position(name)]
+        return self._reader.file(self._position(name))
 
     def read(self, name: str) -> bytes:
         """An image's file."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 CORNERS = ["x0", "y0", "x1", "y1"]
+MOST_PER_IMAGE = 1000  # finds of one label
 
 
 class Flag(IntEnum):

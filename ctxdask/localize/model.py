@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes
+from ctxdask.core.boxes import MOST_PER_IMAGE, Boxes
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.fitted import Fitted
 from ctxdask.core.scene import Scene
@@ -17,7 +17,6 @@ from ctxdask.localize.grid import in_cells, in_pixels
 from ctxdask.localize.scorers.kernel_svm import KernelScorer
 from ctxdask.localize.scorers.network import NetworkScorer
 from ctxdask.localize.scoring import Scorer
-from ctxdask.localize.settings import MOST_PER_IMAGE
 from ctxdask.localize.top_k import best_boxes, weight_map
 from ctxdask.localize.training import VERSION
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from ctxdask.core.boxes import MOST_PER_IMAGE
 from ctxdask.core.settings import Settings
 
-MOST_PER_IMAGE = 1000
 Theta = Annotated[float, Field(gt=0, le=4)]
 
 

@@ -137,8 +137,9 @@ class ExampleLoader:
 
     def _pixels(self, image: str | np.ndarray | Location) -> np.ndarray:
         if isinstance(image, str):
-            path = self._reader.columns["path"][self._reader.position(image)]
-            image = Location(self._reader.index.catalog.folder) / path
+            position = self._reader.position(image)
+            assert position is not None  # `_source` refuses other names
+            image = self._reader.file(position)
         return read_pixels(image) if isinstance(image, Location) else as_rgb(image)
 
     def _embed(self, rgb: np.ndarray, is_crop: bool) -> Scene:

@@ -11,6 +11,7 @@ from ctxdask.core.scene import Scene
 from ctxdask.fewshot.background import SAMPLE_SCENES, SAMPLE_SUMMARIES, fit_background
 from ctxdask.fewshot.cells import CELL_LAYER, TOKEN_LAYER
 from ctxdask.fewshot.summary import SUMMARY_BYTES, SUMMARY_LAYER, summarise
+from ctxdask.fs import Location
 from ctxdask.pipeline.choice import in_hash_order
 from ctxdask.pipeline.stored_index import StoredIndex
 from ctxdask.store.arrays import BLOCK_IMAGES
@@ -79,6 +80,9 @@ class IndexReader:
 
     def size(self, position: int) -> tuple[int, int]:
         return int(self.columns["width"][position]), int(self.columns["height"][position])
+
+    def file(self, position: int) -> Location:
+        return Location(self.index.catalog.folder) / self.columns["path"][position]
 
     @cached_property
     def background(self) -> Fitted:

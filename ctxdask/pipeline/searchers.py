@@ -6,13 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes
+from ctxdask.core.boxes import MOST_PER_IMAGE, Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.core.fitted import Fitted
 from ctxdask.core.scene import Scene
 from ctxdask.fewshot import model as fewshot
 from ctxdask.localize import model as localize
-from ctxdask.localize.settings import MOST_PER_IMAGE
 from ctxdask.pipeline.models import StoredModel
 
 AnySearcher = fewshot.Searcher | localize.ExactSearcher

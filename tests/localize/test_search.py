@@ -6,12 +6,11 @@ from functools import cache
 import numpy as np
 import pytest
 
-from ctxdask.core.boxes import Boxes, pairwise_iou
+from ctxdask.core.boxes import MOST_PER_IMAGE, Boxes, pairwise_iou
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.scene import TrainingSet
 from ctxdask.localize.calibration import heavy_tailed_sigmoid, log_odds_below
 from ctxdask.localize.model import ExactSearcher
-from ctxdask.localize.settings import MOST_PER_IMAGE
 from ctxdask.localize.top_k import MAX_IOU
 from ctxdask.localize.training import VERSION
 from ctxdask.localize.training_data import labelled_grids
