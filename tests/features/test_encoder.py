@@ -1,6 +1,4 @@
 import shutil
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +20,7 @@ from ctxdask.features import (
 from ctxdask.features.projection import SHIPPED
 from ctxdask.formats.images import decode_image
 from tests.features.networks import noise, write_network
+from tests.released import unpack
 
 
 @pytest.mark.parametrize("backbone", BACKBONES.values(), ids=BACKBONES)
@@ -65,8 +64,7 @@ def test_small_boxes_get_a_finer_grid_up_to_a_cap(name, side, cells):
 
 
 def test_a_format_1_model_gives_its_stored_features_and_results(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "fixtures/format-1-deep.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack("format-1-deep", tmp_path)
     model, found = ctxdask.load_model(tmp_path / "out"), ctxdask.table(tmp_path / "out", "found")
     for name, stored in ctxdask.table(tmp_path / "out", "rescored").groupby("image", observed=True):
         rgb = decode_image((tmp_path / f"apply/images/{name}.jpg").read_bytes())

@@ -1,7 +1,5 @@
-import tarfile
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import pytest
 from scipy.special import expit
@@ -10,6 +8,7 @@ import ctxdask
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.rescoring.model import Rescorer
 from ctxdask.rescoring.training import VERSION
+from tests.released import unpack
 from tests.rescoring.streets import streets, tables, train, with_scores
 
 SCALES = {
@@ -60,8 +59,7 @@ def test_margins_a_hundred_times_smaller_are_refused():
 
 @pytest.mark.parametrize("archive", ["format-1", "format-1-deep"])
 def test_stored_models_know_their_scale(archive, tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / f"fixtures/{archive}.tar.xz") as files:
-        files.extractall(tmp_path, filter="data")
+    unpack(archive, tmp_path)
     model = ctxdask.load_model(tmp_path / "out").rescorer
     scores = ctxdask.table(tmp_path / "out", "rescored").detector_score.to_numpy()
     model.check_scores(scores)

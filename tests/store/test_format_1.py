@@ -3,20 +3,17 @@
 The archive holds a job on generated scenes, as release 0.1.0 left it. Never make it again.
 """
 
-import tarfile
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import ctxdask
 from ctxdask.formats.images import decode_image
+from tests.released import unpack
 
 
 @pytest.fixture
 def old(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "fixtures/format-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack("format-1", tmp_path)
     return tmp_path
 
 

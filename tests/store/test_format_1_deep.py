@@ -1,14 +1,13 @@
 """A whole DINOv2 output of both jobs, with its inputs, as release 0.1.0 left it. Never make it again."""
 
 import shutil
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ctxdask
 from ctxdask.formats.images import decode_image
+from tests.released import unpack
 from tests.workspace import Workspace
 
 pytestmark = pytest.mark.download
@@ -16,8 +15,7 @@ pytestmark = pytest.mark.download
 
 @pytest.fixture
 def old(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "fixtures/format-1-deep.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack("format-1-deep", tmp_path)
     return tmp_path
 
 
