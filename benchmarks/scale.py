@@ -20,7 +20,7 @@ import psutil
 from harness import print_table
 
 from ctxdask.cli.demo import write_scenes
-from ctxdask.core.boxes import CORNERS
+from ctxdask.core.boxes import CORNERS, Boxes
 from ctxdask.pipeline.query import output_at, result_reader
 from ctxdask.simulate import LABELS, simulate
 
@@ -43,32 +43,42 @@ images = "train/images"
 truth = "train/truth.csv"
 detections = "train/detections.csv"
 [rescore]
+features = "none"
 cues = ["geometry", "viewpoint", "cooccurrence", "shape", "overlap", "labels"]  # one map, not four
 [search]
+features = "sift"
 words = 300
 cells = 16
 """
 
 
-def write_collection(folder: Path, count: int) -> None:
+def write_collection(folder: Path, first: int, count: int, suffix: str = "") -> None:
     """1,000 scenes in turn, each copy with its own tint, noise, and shaken detections."""
     scenes = [simulate(f"scene-{number}", size=PIXELS) for number in range(1000)]
     pixels = np.stack([scene.rgb[..., ::-1] for scene in scenes]).astype(np.int16)
     found = [scene.detections[np.arange(DETECTIONS) % len(scene.detections)] for scene in scenes]
-    box, label, score = (
-        np.concatenate([getattr(f, name) for f in found]) for name in ("box", "label", "score")
-    )
-    random = np.random.default_rng(0)
-    for start in range(0, count, len(scenes)):
-        names = [f"{number // PER_FOLDER:03}/{number:07}" for number in range(start, start + len(scenes))]
-        (folder / "images" / names[0]).parent.mkdir(parents=True, exist_ok=True)
+    found, true = (Boxes.join(each, number_images=True) for each in (found, [s.truth for s in scenes]))
+    empty, random = np.setdiff1d(np.arange(len(scenes)), true.image), np.random.default_rng(first)
+    for start in range(first, first + count, len(scenes)):
+        names = np.array([f"{n // PER_FOLDER:03}/{n:07}" for n in range(start, start + len(scenes))])
+        paths = [folder / f"images/{name}.jpg" for name in names]
+        paths[0].parent.mkdir(parents=True, exist_ok=True)
         noise = random.integers(-8, 9, (len(scenes), 1, 1, 3)) + random.integers(-3, 4, pixels.shape[1:])
-        for name, image in zip(names, np.clip(pixels + noise, 0, 255).astype(np.uint8), strict=True):
-            cv2.imwrite(str(folder / f"images/{name}.jpg"), image)
-        rows = pd.DataFrame({"image": np.repeat(names, DETECTIONS), "label": np.array(LABELS)[label]})
-        rows["score"] = (score * random.uniform(0.8, 1, len(score))).round(5)
-        rows[CORNERS] = (box + random.uniform(0, 1, box.shape) * [-1, -1, 1, 1]).round(2)
-        rows.to_csv(folder / "detections.csv", mode="a" if start else "w", header=not start, index=False)
+        for path, image in zip(paths, np.clip(pixels + noise, 0, 255).astype(np.uint8), strict=True):
+            cv2.imwrite(str(path), image)
+        detections = pd.DataFrame({"image": names[found.image], "label": np.array(LABELS)[found.label]})
+        detections["score"] = (found.score * random.uniform(0.8, 1, len(found))).round(5)
+        detections[CORNERS] = (found.box + random.uniform(0, 1, found.box.shape) * [-1, -1, 1, 1]).round(2)
+        truth = pd.DataFrame({"image": names[true.image], "label": np.array(LABELS)[true.label]})
+        truth[CORNERS] = true.box
+        tables = {
+            f"detections{suffix}": detections,
+            f"truth{suffix}": pd.concat([truth, pd.DataFrame({"image": names[empty]})]),
+            f"manifest{suffix}": pd.DataFrame({"path": [f"images/{name}.jpg" for name in names]}),
+        }
+        for name, rows in tables.items():
+            more = start > first
+            rows.to_csv(folder / f"{name}.csv", mode="a" if more else "w", header=not more, index=False)
     (folder / "job.toml").write_text(JOB)
 
 
@@ -101,7 +111,7 @@ def measure(work: Path, count: int) -> dict[str, float]:
     if shutil.disk_usage(work).free < BYTES_PER_IMAGE * count:
         sys.exit(f"{count:,} images need {BYTES_PER_IMAGE * count / 1e9:.0f} GB of free disk in {work}.")
     if not (folder / "job.toml").exists():
-        write_collection(folder, count)
+        write_collection(folder, 0, count)
     seconds, peaks = run_watched(folder / "job.toml")
     output = output_at(folder / "out")
     assert len(result_reader(output, "rescored")) == DETECTIONS * count

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from ctxdask.execution.runner import BlockStage, GraphStage, Manifests, Result, Runner, Stored
+from ctxdask.execution.runner import BlockStage, GraphStage, Manifests, Result, Runner, Stored, WholeStage
 from ctxdask.store.group import BlockManifest, CorruptionError
 from ctxdask.store.output import Output
 from ctxdask.store.root import Store
@@ -51,6 +51,12 @@ class DryRunner(Runner):
 
     def run_local(self, stage: GraphStage) -> Stored:
         return self.run_graphs(f"copying {stage.group}", [stage])[0]
+
+    def run_partitioned(self, title: str, stage: WholeStage, write: Any) -> Stored:
+        if stored := self.current(stage):
+            return stored
+        self.pending.append(PendingStage(title, {stage.group}))
+        raise _StopDryRunError
 
     def run_tasks(self, title: str, work: Mapping[int, Callable[[], Result]]) -> dict[int, Result]:
         """A few of them, in this process."""

@@ -4,7 +4,7 @@ import contextlib
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -12,9 +12,11 @@ import distributed
 
 from ctxdask.core.fitted import Step
 from ctxdask.core.messages import redact
-from ctxdask.execution import submit
+from ctxdask.execution import partitioned, submit
+from ctxdask.execution.partitioned import Partitioned
 from ctxdask.execution.preflight import WorkerRequirements
 from ctxdask.execution.progress import Progress, say
+from ctxdask.execution.scratch import Scratch
 from ctxdask.store.group import Block, BlockManifest, CorruptionError, Group
 from ctxdask.store.lease import Lease
 from ctxdask.store.output import Output
@@ -43,17 +45,22 @@ class BlockStage:
 
 
 @dataclass(frozen=True)
-class GraphStage:
-    """A group that the last step of a graph writes whole, returning its manifest."""
+class WholeStage:
+    """A group that is written whole: a model or a flat table. `holds` can reject one with the right key."""
 
     store: Store
     group: str
     key: str
-    graph: Callable[[Group], Sequence[Step]]  # given where to write
+    _: KW_ONLY
     attributes: Callable[[BlockManifest], Mapping[str, Any]] = lambda manifest: {}
-    holds: Callable[[BlockManifest], bool] = lambda manifest: (
-        True
-    )  # whether a result with the right key still serves
+    holds: Callable[[BlockManifest], bool] = lambda manifest: True
+
+
+@dataclass(frozen=True)
+class GraphStage(WholeStage):
+    """The last step of a graph writes it, and returns its manifest."""
+
+    graph: Callable[[Group], Sequence[Step]]  # given where to write
 
 
 class Stored(NamedTuple):
@@ -71,7 +78,14 @@ class Runner:
     dry_run: ClassVar[bool] = False
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     journal: dict[str, Any] = field(
-        default_factory=lambda: {"done": [], "running": [], "seconds": {}, "tasks": 0, "notes": []}
+        default_factory=lambda: {
+            "done": [],
+            "running": [],
+            "seconds": {},
+            "tasks": 0,
+            "alone": 0,
+            "notes": [],
+        }
     )
 
     @cached_property
@@ -185,7 +199,7 @@ class Runner:
                 stage.on_block_done(block, {group: manifests[group][block] for group in manifests})
                 progress.advance(stage.images[block])
 
-    def current(self, stage: GraphStage) -> Stored | None:
+    def current(self, stage: WholeStage) -> Stored | None:
         """The stage's result, if either generation holds it."""
         committed = stage.store.attributes(stage.group).get("generation", 0)
         for group in (
@@ -201,7 +215,7 @@ class Runner:
                 return Stored(group, manifest)
         return None
 
-    def _target(self, stage: GraphStage) -> Group:
+    def _target(self, stage: WholeStage) -> Group:
         """The generation that no reader is using."""
         committed = stage.store.attributes(stage.group)
         in_use = stage.store.group(stage.group, committed.get("generation", 0))
@@ -242,7 +256,38 @@ class Runner:
         with self._working(title, []):
             return dict(self._execute(work, lambda number: [Step(title.replace(" ", "_"), work[number])]))
 
-    def commit(self, stage: GraphStage, stored: Stored) -> None:
+    @contextlib.contextmanager
+    def partitioned(self, title: str) -> Iterator[Partitioned]:
+        """Rounds of tasks on the workers, with scratch storage that lasts until the end."""
+        scratch = Scratch(self.output.scratch / uuid.uuid4().hex)
+
+        def execute(tasks: Sequence[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
+            self.journal["tasks"] += len(tasks)
+            started = time.monotonic()
+            yield from self._execute(range(len(tasks)), lambda n: [Step(title.replace(" ", "_"), tasks[n])])
+            if len(tasks) == 1:
+                self.journal["alone"] += time.monotonic() - started
+
+        with self._working(title, []):
+            try:
+                yield Partitioned(execute, scratch, partitioned.PARTITION_ROWS)
+            finally:
+                with contextlib.suppress(OSError):  # the next job clears what is left
+                    scratch.clear()
+
+    def run_partitioned(
+        self, title: str, stage: WholeStage, write: Callable[[Partitioned, Group], BlockManifest]
+    ) -> Stored:
+        """Bring up to date a group that `write`, called here, makes in rounds of tasks."""
+        stored = self.current(stage)
+        if stored is None:
+            target = self._target(stage)
+            with self.partitioned(title) as work:
+                stored = Stored(target, write(work, target))
+        self.commit(stage, stored)
+        return stored
+
+    def commit(self, stage: WholeStage, stored: Stored) -> None:
         attributes = {"fingerprint": stored.manifest.key, **stage.attributes(stored.manifest)}
         stage.store.commit(stage.group, {None: stored.manifest}, attributes, stored.group.generation)
         self.confirm(stage.store, stage.group)

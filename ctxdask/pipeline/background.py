@@ -57,4 +57,4 @@ def background_stage(dataset: BlockedDataset, encoder: StoredModel) -> GraphStag
             Step(BACKGROUND, partial(_fit, target, key, encoder), tuple(step.key for step in loads)),
         ]
 
-    return GraphStage(dataset.store, BACKGROUND, key, graph, model_attributes)
+    return GraphStage(dataset.store, BACKGROUND, key, graph, attributes=model_attributes)

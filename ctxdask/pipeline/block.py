@@ -29,6 +29,10 @@ class ImageBlock:
         return np.flatnonzero(self.positions >= 0).tolist()
 
     @property
+    def n_live(self) -> int:
+        return len(self.live)
+
+    @property
     def usable(self) -> list[int]:
         return [slot for slot in self.live if slot not in self.errors]
 

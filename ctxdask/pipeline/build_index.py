@@ -33,7 +33,9 @@ def _encoder_stage(store: Store, network: str | None, cells: int | None) -> Grap
     def graph(target: Group) -> list[Step]:
         return [Step("encoder", lambda: write_model(target, key, pretrained_vocabulary(name, grid), {}))]
 
-    return GraphStage(store, ENCODER, key, graph, model_attributes, lambda old: has_weights_of(name, old))
+    return GraphStage(
+        store, ENCODER, key, graph, attributes=model_attributes, holds=lambda old: has_weights_of(name, old)
+    )
 
 
 def build_index(runner: Runner, plan: Plan) -> Metrics:

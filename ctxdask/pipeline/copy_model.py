@@ -17,4 +17,4 @@ def copy_stage(source: StoredModel, store: Store) -> GraphStage:
     def is_the_same(manifest: BlockManifest) -> bool:
         return identity_of(manifest) == source.identity
 
-    return GraphStage(store, source.group.name, key, graph, model_attributes, is_the_same)
+    return GraphStage(store, source.group.name, key, graph, attributes=model_attributes, holds=is_the_same)

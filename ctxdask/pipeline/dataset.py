@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ctxdask.execution.partitioned import ROWS_PER_IMAGE, Partitioned
 from ctxdask.execution.runner import Manifests
 from ctxdask.formats.images import ImageList
 from ctxdask.fs import Location
@@ -30,6 +31,19 @@ class BlockedDataset:
     @property
     def counts(self) -> dict[int, int]:
         return {number: len(block.live) for number, block in self.blocks.items()}
+
+    @property
+    def n_images(self) -> int:
+        return sum(self.counts.values())
+
+    def partitions(self, work: Partitioned, groups: Sequence[str] = ()) -> list[list[ImageBlock]]:
+        """The blocks, in lists whose images and boxes of `groups` one task can hold."""
+
+        def rows(block: ImageBlock) -> int:
+            boxes = sum(self.manifests[group][block.number].shape("score")[0] for group in groups)
+            return max(boxes, ROWS_PER_IMAGE * block.n_live)
+
+        return work.batches((block for _, block in sorted(self.blocks.items())), rows)
 
     def keys(self, groups: Sequence[str], block: int) -> list[str]:
         return [self.manifests[group][block].key for group in groups]

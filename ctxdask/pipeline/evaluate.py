@@ -9,7 +9,7 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Step
-from ctxdask.execution.runner import GraphStage
+from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.metrics.comparison import Comparison, Scorer
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.pipeline.block import ImageBlock
@@ -75,7 +75,8 @@ def figures(manifest: BlockManifest) -> Comparison:
     return cast(Comparison, {key: value for key, value in manifest.notes.items() if key != "curves"})
 
 
-def evaluation_stage(
+def evaluate_table(
+    runner: Runner,
     plan: Plan,
     apply: BlockedDataset,
     trained_on: np.ndarray,
@@ -83,7 +84,7 @@ def evaluation_stage(
     labels: Sequence[str],
     calibrated: bool,
     model: StoredModel,
-) -> GraphStage:
+) -> BlockManifest:
     """A table's metrics on the images that the model was not trained on, as the notes of a group."""
     named = apply.part.group_names(range(len(apply.part.split.images))) if apply.part.group else None
     covered = apply.part.split.covered & ~apply.part.split.partial
@@ -113,4 +114,5 @@ def evaluation_stage(
     def graph(group: Group) -> list[Step]:
         return [Step("evaluate", partial(scoring.write, group, key, table, calibrated))]
 
-    return GraphStage(apply.store, table.metrics_group, key, graph, figures)
+    stage = GraphStage(apply.store, table.metrics_group, key, graph, attributes=figures)
+    return runner.run_graphs("evaluating", [stage])[0].manifest

@@ -1,5 +1,6 @@
 """Storing the truth and the detections that files give, by block."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -10,6 +11,7 @@ from ctxdask.core.errors import InputError
 from ctxdask.execution.runner import BlockStage, Runner
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
+from ctxdask.store import schema
 from ctxdask.store.group import BlockManifest, fingerprint
 from ctxdask.store.ragged import box_columns
 
@@ -20,12 +22,22 @@ def _index_block(dataset: BlockedDataset, number: int) -> str | None:
 
 
 def _write_boxes(
-    block: ImageBlock, labels: Sequence[str], tables: Mapping[str, tuple[str, Boxes]], origin: str | None
+    block: ImageBlock,
+    labels: Sequence[str],
+    tables: Mapping[str, tuple[str, Boxes]],
+    origin: str | None,
+    covered: np.ndarray,
 ) -> dict[str, BlockManifest]:
     """Store each group's boxes, given with its key."""
     return {
         group: block.store.group(group).write(
-            block.number, key, box_columns(boxes, labels, len(block.names)), {"index_block": origin}
+            block.number,
+            key,
+            [
+                *box_columns(boxes, labels, len(block.names)),
+                *[(schema.COVERED, covered)] * (group == "truth"),
+            ],
+            {"index_block": origin},
         )
         for group, (key, boxes) in tables.items()
     }
@@ -60,12 +72,17 @@ def store_boxes(runner: Runner, dataset: BlockedDataset) -> None:
     given = {"truth": split.truth, "detections": split.detections}
     tables = {group: boxes for group, boxes in given.items() if boxes is not None}
 
+    covered = np.append(2 * split.covered - split.partial, 0).astype(np.uint8)
+
     def keyed(group: str, number: int) -> tuple[str, Boxes]:
         block = dataset.blocks[number]
         boxes = block.to_local(tables[group])
         used, label = np.unique(boxes.label, return_inverse=True)  # other blocks' labels do not matter
         return fingerprint(
-            block.identity, [split.labels[n] for n in used], vars(boxes) | {"label": label}
+            block.identity,
+            [split.labels[n] for n in used],
+            vars(boxes) | {"label": label},
+            *[covered[block.positions]] * (group == "truth"),
         ), boxes
 
     if "detections" in tables and not dataset.part.replace_detections:
@@ -83,6 +100,22 @@ def store_boxes(runner: Runner, dataset: BlockedDataset) -> None:
                 split.labels,
                 {group: keyed(group, number) for group in groups},
                 _index_block(dataset, number),
+                covered[dataset.blocks[number].positions],
             ),
         )
     )
+    if ids := split.source_ids["images"]:
+
+        def texts(number: int) -> list[str]:
+            return [json.dumps(ids[name]) if name in ids else "" for name in dataset.blocks[number].names]
+
+        def key(group: str, number: int) -> str:
+            return fingerprint(dataset.blocks[number].identity, texts(number))
+
+        def task(number: int, _: Sequence[str]) -> Callable[[], dict[str, BlockManifest]]:
+            write = partial(dataset.store.group("image_ids").write, number, key("", number))
+            values = texts(number)
+            return lambda: {"image_ids": write([(schema.IMAGE_ID, values)])}
+
+        stage = BlockStage(f"{dataset.name} ids", dataset.store, {"image_ids": {}}, dataset.counts, key, task)
+        dataset.manifests |= runner.run_blocks(stage)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ctxdask.core.boxes import CORNERS
 from ctxdask.core.fitted import Step
-from ctxdask.execution.runner import GraphStage
+from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.gather import gather, gather_column, take_in_place
@@ -72,10 +72,10 @@ def _pack(
     return target.write(None, key, columns())
 
 
-def pack_stage(
-    dataset: BlockedDataset, table: ResultTable, labels: Sequence[str], attributes: Mapping[str, Any],
+def pack_table(
+    runner: Runner, dataset: BlockedDataset, table: ResultTable, labels: Sequence[str], attributes: Mapping[str, Any],
     top: int | None = None, parts: Sequence[str] = (),
-) -> GraphStage:  # fmt: skip
+) -> BlockManifest:  # fmt: skip
     """The stage that keeps each label's `top` rows. `parts` names the contributions, if the table has any."""
     key = fingerprint(
         dataset.fingerprint([table.source]), _VERSION, top, [column.name for column in schema.RANKED]
@@ -85,10 +85,11 @@ def pack_stage(
     def graph(group: Group) -> list[Step]:
         return [Step("pack", partial(_pack, group, key, blocks, paths, table, labels, top, parts))]
 
-    return GraphStage(
+    stage = GraphStage(
         dataset.store,
         table.name,
         key,
         graph,
-        lambda _: {**attributes, "coordinates": "label_name image_name"},
+        attributes=lambda _: {**attributes, "coordinates": "label_name image_name"},
     )
+    return runner.run_graphs("packing", [stage])[0].manifest

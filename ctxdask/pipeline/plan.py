@@ -29,8 +29,13 @@ class SplitPlan:
     def group_names(self, places: Iterable[int]) -> list[str]:
         """The named group of each of these images; empty where it has none."""
         names = self.split.images.names
-        matches = (re.search(self.group, names[place]) if self.group else None for place in places)
-        return [(match[1] or "") if match else "" for match in matches]
+        return group_names(self.group, (names[place] for place in places))
+
+
+def group_names(pattern: str | None, names: Iterable[str]) -> list[str]:
+    """The named group of each of these images; empty where it has none."""
+    matches = (re.search(pattern, name) if pattern else None for name in names)
+    return [(match[1] or "") if match else "" for match in matches]
 
 
 @dataclass(frozen=True)

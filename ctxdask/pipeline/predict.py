@@ -15,11 +15,11 @@ from ctxdask.core.messages import format_names, pluralize
 from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.pipeline.dataset import BlockedDataset
-from ctxdask.pipeline.evaluate import evaluation_stage, figures
+from ctxdask.pipeline.evaluate import evaluate_table, figures
 from ctxdask.pipeline.gather import gather, image_groups
 from ctxdask.pipeline.metrics import JobMetrics, Metrics, by_key
 from ctxdask.pipeline.models import TRAINING_DIGESTS, StoredModel
-from ctxdask.pipeline.pack import pack_stage
+from ctxdask.pipeline.pack import pack_table
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.rescore import load_rescorer, rescore_blocks
 from ctxdask.pipeline.search import detect_by_search, search_blocks
@@ -110,26 +110,16 @@ class Prediction:
         return _Result(FOUND, self.plan.labels, load_searcher(model).calibrated, top)
 
     def _pack_and_evaluate(self, results: Sequence[_Result], metrics: Metrics) -> None:
-        apply, stages = self.datasets["apply"], []
+        runner, apply = self.runner, self.datasets["apply"]
         for table, labels, calibrated, top, parts in results:
-            model = self.models[table.model]
+            model, job = self.models[table.model], by_key(metrics)[table.metrics_key]
             attributes = {"model": model.identity, "calibrated": calibrated}
-            stages.append(pack_stage(apply, table, labels, attributes, top, parts))
+            job["rows"] = pack_table(runner, apply, table, labels, attributes, top, parts).shape("score")[0]
+            metrics["tables"].append(table.name)
             if self._is_evaluated:
                 trained_on = self._training_digests(table.model)
-                stages.append(
-                    evaluation_stage(self.plan, apply, trained_on, table, labels, calibrated, model)
-                )
-        done = {
-            group.name: manifest
-            for group, manifest in self.runner.run_graphs("packing and evaluating", stages)
-        }
-        for table, *_ in results:
-            job = by_key(metrics)[table.metrics_key]
-            metrics["tables"].append(table.name)
-            job["rows"] = done[table.name].shape("score")[0]
-            if self._is_evaluated:
-                job.update(cast(JobMetrics, figures(done[table.metrics_group])))
+                done = evaluate_table(runner, self.plan, apply, trained_on, table, labels, calibrated, model)
+                job.update(cast(JobMetrics, figures(done)))
             if left_out := job.get("left_out"):
                 self.runner.note(
                     f"The metrics leave out {pluralize(left_out, 'image')} that the model was trained on."

@@ -157,4 +157,4 @@ class Trainer:
             save = Step("save", partial(_save, target, key, about, digests), (fitting[-1].key,))
             return [*sample.steps(), *fitting, save]
 
-        return GraphStage(store, group, key, graph, model_attributes)
+        return GraphStage(store, group, key, graph, attributes=model_attributes)

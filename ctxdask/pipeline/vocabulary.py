@@ -139,7 +139,7 @@ def fit_vocabulary(
     def holds(manifest: BlockManifest) -> bool:
         return _mostly_live(datasets, manifest) and has_weights_of(own.get("network", ""), manifest)
 
-    stage = GraphStage(store, features, key, graph, model_attributes, holds)
+    stage = GraphStage(store, features, key, graph, attributes=model_attributes, holds=holds)
     return StoredModel.of(*runner.run_graphs(f"{features} vocabulary", [stage])[0])
 
 

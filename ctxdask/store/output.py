@@ -28,6 +28,11 @@ class Output:
             raise StoreError(f"{self.folder} is not the output of a ctxdask job.")
         return found
 
+    @property
+    def scratch(self) -> Location:
+        """Where a running job's tasks leave rows for each other."""
+        return self.folder / _BOOKKEEPING / "scratch"
+
     def lease(self) -> Lease:
         return Lease(self.folder / _BOOKKEEPING / "lease")
 

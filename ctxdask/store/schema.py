@@ -48,6 +48,15 @@ BOXES = (
     Variable("flag", ("row",), "uint8", "in truth: 0 counted, 1 ignored, 2 crowd, 3 judged wrong"),
 )
 
+COVERED = Variable(
+    "covered",
+    ("slot",),
+    "uint8",
+    "in truth: 0 it says nothing of the image, 1 only verdicts do, 2 it is whole",
+)
+UNCOVERED, PARTIAL, WHOLE = range(3)
+IMAGE_ID = Variable("image_id", ("slot",), "str", "the image's COCO id, as JSON; empty if it has none")
+
 _LAYER_SHAPE = (
     Variable("rows", ("slot",), "int32", "the layer's height for this image"),
     Variable("columns", ("slot",), "int32", "the layer's width for this image"),
