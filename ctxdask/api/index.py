@@ -236,5 +236,5 @@ def open_index(path: PathLike, images: PathLike | None = None) -> Index:
     """
     stored = StoredIndex.open(Location(locate(path)))
     return Index(
-        replace(stored, catalog=stored.catalog._replace(folder=locate(images))) if images else stored
+        replace(stored, catalog=replace(stored.catalog, folder=locate(images))) if images else stored
     )

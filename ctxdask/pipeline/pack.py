@@ -73,8 +73,8 @@ def _pack(
 
 
 def pack_table(
-    runner: Runner, dataset: BlockedDataset, table: ResultTable, labels: Sequence[str], attributes: Mapping[str, Any],
-    top: int | None = None, parts: Sequence[str] = (),
+    runner: Runner, dataset: BlockedDataset, table: ResultTable, labels: Sequence[str],
+    attributes: Mapping[str, Any], top: int | None = None, parts: Sequence[str] = (),
 ) -> BlockManifest:  # fmt: skip
     """The stage that keeps each label's `top` rows. `parts` names the contributions, if the table has any."""
     key = fingerprint(
