@@ -128,12 +128,18 @@ class Group:
             values = np.asarray(given, np.dtypes.StringDType() if variable.dtype == "str" else variable.dtype)
             for piece in arrays.encode(variable, values, block):
                 objects = {f"{variable.name}/{name}": data for name, data in piece.items()}
-                self.folder.write({self._object(path): data for path, data in objects.items()})
-                manifest.objects.update(
-                    {path: [len(data), zlib.crc32(data)] for path, data in objects.items()}
-                )
+                manifest.objects.update(self.put(objects))
             manifest.variables[variable.name] = {**asdict(variable), "shape": values.shape}
             del given, values
+        return self.record(block, manifest)
+
+    def put(self, objects: Mapping[str, bytes]) -> dict[str, list[int]]:
+        """Store objects by path within the group, and return their entries for a manifest."""
+        self.folder.write({self._object(path): data for path, data in objects.items()})
+        return {path: [len(data), zlib.crc32(data)] for path, data in objects.items()}
+
+    def record(self, block: Block, manifest: BlockManifest) -> BlockManifest:
+        """Store the manifest of a block whose objects are all written."""
         content = manifest.to_bytes()
         self._manifests.write({self._manifest_name(block): content})
         return BlockManifest.from_bytes(content) or manifest  # as a later run will read it
