@@ -225,10 +225,13 @@ class Location:
         file.seek(0)
         return file.read()
 
-    def walk(self, suffixes: tuple[str, ...]) -> Iterator[Listed]:
-        """Each file below this folder whose name ends so, in any letter case. Hidden ones are passed over."""
+    def require_folder(self) -> None:
         if not self.is_folder():
             raise InputError(f"{self}: {'a file, not a folder' if self.is_file() else 'no such folder'}")
+
+    def walk(self, suffixes: tuple[str, ...]) -> Iterator[Listed]:
+        """Each file below this folder whose name ends so, in any letter case. Hidden ones are passed over."""
+        self.require_folder()
         if self.is_local:
             yield from self._descend("", suffixes)
             return
@@ -240,7 +243,12 @@ class Location:
                 yield Listed(path, details["size"] or 0, _stamp(details))
 
     def _descend(self, below: str, suffixes: tuple[str, ...]) -> Iterator[Listed]:
-        """A disk goes file by file, where fsspec would hold a table of every file's details."""
+        for path in self.scan(below, suffixes):
+            yield from self._descend(path, suffixes) if path[-1] == "/" else [Listed(path, 0, "")]
+
+    def scan(self, below: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+        """The paths of the files and folders directly in one folder on a disk. A folder's ends in a slash."""
+        # fsspec would hold a table of every file's details.
         if below.count("/") > MAX_FOLDER_DEPTH:
             raise InputError(f"{self}: folders nest deeper than the limit of {MAX_FOLDER_DEPTH}: {below}")
         with os.scandir(self._below(below)) as entries:
@@ -248,10 +256,9 @@ class Location:
                 if _is_ignored(entry.name):
                     continue
                 if entry.is_dir():
-                    yield from self._descend(f"{below}{entry.name}/", suffixes)
+                    yield f"{below}{entry.name}/"
                 elif entry.name.lower().endswith(suffixes) and entry.is_file():
-                    status = entry.stat()
-                    yield Listed(below + entry.name, status.st_size, str(status.st_mtime or ""))
+                    yield below + entry.name
 
     def size_and_stamp(self) -> tuple[int, str]:
         """For a listing without stamps, as over http: the server's stamp, or else a hash of the bytes."""

@@ -9,7 +9,7 @@ import pytest
 
 from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.messages import redact
-from ctxdask.formats.images import list_images
+from ctxdask.formats.listing import list_images
 from ctxdask.fs import Location
 
 
@@ -40,7 +40,7 @@ def test_a_zip_is_a_folder_whose_stamps_follow_the_content(tmp_path, url, names)
     for number, content in enumerate([b"one", b"two"]):
         with zipfile.ZipFile(path := tmp_path / f"{number}.zip", "w") as archive:
             archive.writestr(zipfile.ZipInfo("set/bird.jpg"), content)
-        images = list_images(folder := Location(url.format(path)))
+        images = list_images((folder := Location(url.format(path))).url)
         assert images.names == names
         assert folder.try_read(images.paths) == [content]
         assert pickle.loads(pickle.dumps(folder / images.paths[0])).read_bytes() == content

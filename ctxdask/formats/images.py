@@ -1,12 +1,11 @@
-"""Finding, naming and decoding images. Sizes and pixels are those of the image after its EXIF rotation."""
+"""Naming and decoding images. Sizes and pixels are those of the image after its EXIF rotation."""
 
 import io
 import re
 import struct
-from array import array
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +14,6 @@ from PIL import ExifTags, Image, TiffImagePlugin
 from ctxdask.core.errors import ImageError
 from ctxdask.formats.bit_depth import to_8_bits
 from ctxdask.formats.compact import StringArray
-from ctxdask.fs import Location
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_PIXELS = 80_000_000
@@ -58,11 +56,12 @@ class ImageList:
     shapes: np.ndarray | None = None  # (n, 2) upright width and height, if an index has them; 0 if unknown
 
     @classmethod
-    def of(cls, paths: Sequence[str]) -> "ImageList":
-        """Images of which only the paths are known."""
-        return _in_name_order(
-            StringArray(paths), np.zeros(len(paths), np.int64), StringArray([""] * len(paths))
-        )
+    def of(cls, paths: Sequence[str], sizes: np.ndarray | None = None, stamps: Sequence[str] = ()) -> Self:
+        """These files, named and put in order. Sizes and stamps may be unknown."""
+        names = _names(paths)
+        sizes = np.zeros(len(paths), np.int64) if sizes is None else sizes
+        images = cls(names, StringArray(paths), sizes, StringArray(stamps or [""] * len(paths)))
+        return images.take(np.array(sorted(range(len(names)), key=names.__getitem__), np.intp))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -74,15 +73,10 @@ class ImageList:
         return type(self)(names, self.paths.take(rows), self.sizes[rows], self.stamps.take(rows), shapes)
 
 
-def _in_name_order(paths: StringArray, sizes: np.ndarray, stamps: StringArray) -> ImageList:
-    names = _names(paths)
-    return ImageList(names, paths, sizes, stamps).take(np.argsort(np.array(names, object), kind="stable"))
-
-
-def _names(paths: StringArray) -> list[str]:
+def _names(paths: Sequence[str]) -> list[str]:
     """A name is the path without its extension; with it, where two would clash."""
     names = list(map(stem, paths))
-    clashes = {name for name, following in pairwise(sorted(names)) if name == following}
+    clashes = {name for name, count in Counter(names).items() if count > 1}
     if double := {name for name in names if stem(name) != name}:  # a.jpg.png beside a.jpg
         clashes |= {path for path in paths if path in double and stem(path) != path}
     return [paths[n] if name in clashes else name for n, name in enumerate(names)] if clashes else names
@@ -91,37 +85,6 @@ def _names(paths: StringArray) -> list[str]:
 def stem(path: str) -> str:
     """The path without its extension, if that is an image's."""
     return path.rpartition(".")[0] if path.lower().endswith(SUFFIXES) else path
-
-
-def list_images(folder: str | Location) -> ImageList:
-    """Every image in a folder and below it. Hidden files and folders are passed over."""
-    folder = folder if isinstance(folder, Location) else Location(folder)
-    paths, sizes, stamps, unstamped = StringArray(), array("q"), StringArray(), []
-
-    def add(path: str, size: int, stamp: str) -> None:
-        paths.append(path)
-        sizes.append(size)
-        stamps.append(stamp)
-
-    for file in folder.walk(SUFFIXES):
-        if file.stamp:
-            add(*file)
-        else:
-            unstamped.append(file.path)
-    for path, details in zip(unstamped, folder.map(Location.size_and_stamp, unstamped), strict=True):
-        add(path, *details)
-    file_sizes = np.array(sizes, np.int64)
-    if originals := _converted_originals(paths):
-        rows = np.delete(np.arange(len(paths)), originals)
-        paths, file_sizes, stamps = paths.take(rows), file_sizes[rows], stamps.take(rows)
-    return _in_name_order(paths, file_sizes, stamps)
-
-
-def _converted_originals(paths: StringArray) -> list[int]:
-    """Raw and HEIC files beside a copy that can be decoded, such as a.cr2 beside a.jpg."""
-    others = {n: stem(path) for n, path in enumerate(paths) if not path.lower().endswith(DECODED_SUFFIXES)}
-    copies = {stem(path) for n, path in enumerate(paths) if n not in others} if others else set()
-    return [n for n, name in others.items() if name in copies]
 
 
 def image_size(image: bytes | BinaryIO) -> tuple[int, int]:

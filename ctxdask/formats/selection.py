@@ -12,8 +12,9 @@ from ctxdask.formats.annotations import Annotations, Placed
 from ctxdask.formats.compact import bincount32
 from ctxdask.formats.conventions import Conventions
 from ctxdask.formats.image_lookup import ImageLookup, read_list
-from ctxdask.formats.images import ImageList, list_images
+from ctxdask.formats.images import ImageList
 from ctxdask.formats.json_file import id_text
+from ctxdask.formats.listing import list_images
 from ctxdask.formats.unsupported import PER_IMAGE_PIXELS
 from ctxdask.formats.yolo import sibling_folder
 from ctxdask.fs import Location
@@ -41,7 +42,7 @@ def select(
     if not folder and listing is None and len(truth) == 1 and truth[0].format.covers_folder:
         folder = sibling_folder(truth[0].location, "labels", "images")
     if (images := listing) is None:
-        images = list_images(folder) if folder else _images_named(truth, detections, listed)
+        images = list_images(folder.url) if folder else _images_named(truth, detections, listed)
     if not images:
         raise InputError(
             f"{folder}: holds no image (JPEG, PNG, TIFF or another usual kind)"

@@ -13,7 +13,8 @@ from ctxdask.core.boxes import CORNERS
 from ctxdask.core.errors import ImageError, InputError, StoreError
 from ctxdask.formats.annotations import label_key
 from ctxdask.formats.image_lookup import ImageLookup
-from ctxdask.formats.images import MAX_FILE_BYTES, ImageList, list_images
+from ctxdask.formats.images import MAX_FILE_BYTES, ImageList
+from ctxdask.formats.listing import list_images
 from ctxdask.formats.sizes import ImageSizes
 from ctxdask.fs import Location
 from ctxdask.pipeline.query import frames, output_at, result_reader
@@ -51,7 +52,7 @@ class Collection:
         advice = f"ctxdask index {shlex.quote(str(folder))} collection && ctxdask review collection"
         if found is None:
             raise StoreError(f"{path} has no finds to judge, and no deep features to search. Run: {advice}")
-        return cls(folder, list_images(_existing(folder)), None, found, advice)
+        return cls(folder, list_images(_existing(folder).url), None, found, advice)
 
     @cached_property
     def names(self) -> list[str]:

@@ -12,7 +12,8 @@ from PIL import Image, ImageOps
 
 from ctxdask.core.errors import ImageError, InputError
 from ctxdask.formats import images
-from ctxdask.formats.images import decode_image, image_size, list_images
+from ctxdask.formats.images import decode_image, image_size
+from ctxdask.formats.listing import list_images
 
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from ctxdask.cli.demo import write_scenes
-from ctxdask.formats.images import list_images
+from ctxdask.formats.listing import list_images
 from ctxdask.fs import Location
 from ctxdask.review.collection import Collection
 from ctxdask.review.judging import Judging
