@@ -17,6 +17,7 @@ from ctxdask.formats.compact import bincount32, join_stream, repeated_rows, sort
 from ctxdask.formats.conventions import Conventions
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.label_names import LabelNamer
+from ctxdask.formats.listing import image_folder
 from ctxdask.formats.merging import drop_overridden
 from ctxdask.formats.names import keypoint_values
 from ctxdask.formats.registry import read_detections, read_truth
@@ -113,7 +114,7 @@ def load_split(
     A `listing` stands in for that of the folder; if it has shapes, no image is opened.
     A later verdict overrides an earlier one. With `objects_only`, the truth is one box for each object.
     """
-    folder = Location(images) if images else None
+    folder = image_folder(images) if images else None
     earlier, settled = like or Conventions(), Conventions()
     keypoints = (isinstance(names, str) and keypoint_values(Location(names))) or earlier.keypoint_values
     true = [source for path in truth for source in read_truth(path, folder, keypoints)]

@@ -16,10 +16,13 @@ class ImageFile(NamedTuple):
     name: str
     path: str
     size: int
+    stamp: str  # says where in its shard a member lies
 
 
 def image_files(images: ImageList, places: Iterable[int]) -> list[ImageFile]:
-    return [ImageFile(images.names[place], images.paths[place], int(images.sizes[place])) for place in places]
+    return [
+        ImageFile(images.names[n], images.paths[n], int(images.sizes[n]), images.stamps[n]) for n in places
+    ]
 
 
 def read_files(folder: Location, files: Sequence[ImageFile]) -> Iterator[bytes | ImageError]:
