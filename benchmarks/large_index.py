@@ -19,10 +19,10 @@ import ctxdask
 from ctxdask.api.run import make_index
 from ctxdask.fewshot.summary import SUMMARY_BYTES, summarise
 from ctxdask.fs import Location
+from ctxdask.pipeline.blocking import DEEP_BLOCK
 from ctxdask.pipeline.index_reader import IndexReader
 from ctxdask.pipeline.stored_index import StoredIndex
 from ctxdask.store import schema
-from ctxdask.store.arrays import BLOCK_IMAGES
 from ctxdask.store.catalog import Catalog
 from ctxdask.store.group import BlockManifest, fingerprint
 from ctxdask.store.models import write_model
@@ -61,7 +61,7 @@ def write_block(source: Path, target: Path, count: int, block: int) -> dict[str,
         IndexReader(StoredIndex.open(Location(str(source)))),
         Output(Location(str(target))).store("index"),
     )
-    copies, positions = np.divmod(np.arange(count)[block * BLOCK_IMAGES :][:BLOCK_IMAGES], len(reader.names))
+    copies, positions = np.divmod(np.arange(count)[block * DEEP_BLOCK :][:DEEP_BLOCK], len(reader.names))
     identity = f"block {block} of {len(copies)}"
     keys = {group: fingerprint(version, identity) for group, version in reader.index.catalog.versions.items()}
     scenes = {
@@ -97,7 +97,7 @@ def build(source: Path, target: Path, count: int, workers: int | None) -> None:
     if not store.attributes("catalog"):
         with ProcessPoolExecutor(workers) as pool:
             blocks = list(
-                pool.map(partial(write_block, source, target, count), range(-(-count // BLOCK_IMAGES)))
+                pool.map(partial(write_block, source, target, count), range(-(-count // DEEP_BLOCK)))
             )
         for group in blocks[0]:
             own = (

@@ -12,9 +12,9 @@ from ctxdask.fewshot.background import SAMPLE_SCENES, SAMPLE_SUMMARIES, fit_back
 from ctxdask.fewshot.cells import CELL_LAYER, TOKEN_LAYER
 from ctxdask.fewshot.summary import SUMMARY_BYTES, SUMMARY_LAYER, summarise
 from ctxdask.fs import Location
+from ctxdask.pipeline.blocking import DEEP_BLOCK
 from ctxdask.pipeline.choice import in_hash_order
 from ctxdask.pipeline.stored_index import StoredIndex
-from ctxdask.store.arrays import BLOCK_IMAGES
 from ctxdask.store.group import BlockManifest
 from ctxdask.store.ragged import read_layer
 
@@ -34,7 +34,7 @@ class IndexReader:
         self.names = self.columns["name"]
         self._manifests: dict[tuple[str, int], BlockManifest] = {}
         self._summaries: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # by block: positions, and theirs
-        self._blocks_kept = _KEPT_BYTES // (BLOCK_IMAGES * SUMMARY_BYTES) if repeated else 0
+        self._blocks_kept = _KEPT_BYTES // (DEEP_BLOCK * SUMMARY_BYTES) if repeated else 0
 
     def position(self, name: str) -> int | None:
         found = bisect.bisect_left(self.names, name)

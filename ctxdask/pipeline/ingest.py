@@ -21,7 +21,6 @@ from ctxdask.pipeline.ingest_boxes import store_boxes
 from ctxdask.pipeline.plan import Plan, SplitPlan
 from ctxdask.pipeline.stored_index import StoredIndex
 from ctxdask.store import schema
-from ctxdask.store.arrays import BLOCK_IMAGES
 from ctxdask.store.group import BlockManifest, fingerprint
 from ctxdask.store.root import Store
 
@@ -102,7 +101,7 @@ def _write_images(block: ImageBlock, key: str, rows: Rows) -> dict[str, BlockMan
 
 def _block_size(images: int, deep_cells: int | None) -> int:
     """Enough blocks to share a small set among workers, and on a fine grid, blocks that fit in memory."""
-    most = BLOCK_IMAGES * _FULL_BLOCK_CELLS**2 // max(deep_cells or 0, _FULL_BLOCK_CELLS) ** 2
+    most = 256 * _FULL_BLOCK_CELLS**2 // max(deep_cells or 0, _FULL_BLOCK_CELLS) ** 2
     return min(most, max(_SMALLEST_BLOCK, math.ceil(images / _FEWEST_BLOCKS)))
 
 
@@ -153,6 +152,8 @@ def ingest(runner: Runner, plan: Plan, name: str) -> BlockedDataset:
     """Bring a store's image table, truth and detections up to date."""
     store, part = plan.output.store(name), plan.parts[name]
     runner.create(store)
+    for manifest in list(store.group("images").manifests().values())[:1]:
+        store = replace(store, capacity=manifest.capacity)
     folder, before = Location(str(part.split.folder)), store.attributes("images")
     where = {
         "folder": str(folder),

@@ -1,11 +1,14 @@
 """One stage's group: its blocks' objects, and the manifests that record them."""
 
+import contextlib
 import hashlib
 import json
 import re
 import zlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +16,27 @@ import numpy as np
 from ctxdask.core.errors import StoreError
 from ctxdask.fs import FileInfo, Location, parse_json
 from ctxdask.store import arrays
-from ctxdask.store.arrays import TABLE_CHUNK_ROWS
+from ctxdask.store.arrays import CAPACITY, FORMAT_1_CAPACITY, TABLE_CHUNK_ROWS, Layout
 from ctxdask.store.lease import check_fence
+from ctxdask.store.rows import Span, assemble, chunks_of
 from ctxdask.store.schema import Variable
 
 Block = int | None  # None in a group that is written whole: a model or a flat table
 Columns = Iterable[tuple[Variable, Any]]
 
 _CHUNKS = re.compile(r"\w+/c[.\d]*|.*\.partial"), re.compile(r"\w+/\d[.\d]*|.*\.partial")  # by generation
+_SMALL_OBJECT_BYTES = 1 << 20
+_memory: ContextVar[dict[tuple["Group", str], Any]] = ContextVar("memory")
+
+
+@contextlib.contextmanager
+def in_memory() -> Iterator[None]:
+    """Keep the objects that are read and written, so that one block's stages ask the storage once."""
+    token = _memory.set({})
+    try:
+        yield
+    finally:
+        _memory.reset(token)
 
 
 class CorruptionError(StoreError):
@@ -60,6 +76,14 @@ class BlockManifest:
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self.variables[name]["shape"])
 
+    @property
+    def capacity(self) -> int:
+        return next(iter(self.variables.values()), {}).get("capacity", FORMAT_1_CAPACITY)
+
+    def layout(self, name: str, block: Block, shape: tuple[int, ...] | None = None) -> Layout:
+        capacity = None if block is None else self.capacity
+        return Layout.of(self.variable(name), shape or self.shape(name), capacity)
+
     def to_bytes(self) -> bytes:
         content = vars(self)
         return json.dumps({**content, "checksum": fingerprint(content)}, allow_nan=False).encode()
@@ -82,6 +106,7 @@ class Group:
     store: Location
     name: str
     generation: int = 0
+    capacity: int = field(default=CAPACITY, compare=False)  # of the blocks that it writes
 
     @property
     def folder(self) -> Location:
@@ -100,7 +125,10 @@ class Group:
         return f"{variable}/{chunk[2:] or 0}" if self.generation else path
 
     def manifest(self, block: Block = None) -> BlockManifest | None:
-        return BlockManifest.from_bytes(self._manifests.read([self._manifest_name(block)])[0])
+        memory, name = _memory.get({}), self._manifest_name(block)
+        if (self, name) not in memory:
+            memory[self, name] = BlockManifest.from_bytes(self._manifests.read([name])[0])
+        return memory[self, name]
 
     def required_manifest(self, block: Block = None) -> BlockManifest:
         manifest = self.manifest(block)
@@ -124,30 +152,40 @@ class Group:
         """Store a block, then its manifest. `columns` may be a generator, to hold one in memory at a time."""
         self.invalidate(block)
         manifest = BlockManifest(key, {}, {}, dict(notes or {}))
+        objects: dict[str, bytes] = {}  # small ones go to object storage side by side
         for variable, given in columns:
-            values = np.asarray(given, np.dtypes.StringDType() if variable.dtype == "str" else variable.dtype)
-            for piece in arrays.encode(variable, values, block):
-                objects = {f"{variable.name}/{name}": data for name, data in piece.items()}
-                manifest.objects.update(self.put(objects))
-            manifest.variables[variable.name] = {**asdict(variable), "shape": values.shape}
+            values = np.asarray(given, arrays.dtype_of(variable))
+            for piece in arrays.encode(variable, values, block, self.capacity):
+                objects |= {f"{variable.name}/{name}": data for name, data in piece.items()}
+                if sum(map(len, objects.values())) > _SMALL_OBJECT_BYTES:
+                    manifest.objects.update(self.put(objects))
+                    objects = {}
+            layout = {} if block is None else {"capacity": self.capacity}
+            manifest.variables[variable.name] = {**vars(variable), "shape": values.shape, **layout}
             del given, values
+        manifest.objects.update(self.put(objects))
         return self.record(block, manifest)
 
     def put(self, objects: Mapping[str, bytes]) -> dict[str, list[int]]:
         """Store objects by path within the group, and return their entries for a manifest."""
         self.folder.write({self._object(path): data for path, data in objects.items()})
+        _memory.get({}).update({(self, path): data for path, data in objects.items()})
         return {path: [len(data), zlib.crc32(data)] for path, data in objects.items()}
 
     def record(self, block: Block, manifest: BlockManifest) -> BlockManifest:
         """Store the manifest of a block whose objects are all written."""
-        content = manifest.to_bytes()
-        self._manifests.write({self._manifest_name(block): content})
-        return BlockManifest.from_bytes(content) or manifest  # as a later run will read it
+        content, name = manifest.to_bytes(), self._manifest_name(block)
+        self._manifests.write({name: content})
+        _memory.get({})[self, name] = stored = BlockManifest.from_bytes(content) or manifest
+        return stored  # as a later run will read it
 
     def invalidate(self, block: Block) -> None:
         """Remove a block's manifest, so that the block is made again."""
         check_fence()
-        self._manifests.delete([self._manifest_name(block)])
+        memory, name = _memory.get({}), self._manifest_name(block)
+        if memory.get((self, name), True):
+            self._manifests.delete([name])
+        memory[self, name] = None
 
     def checksums(self, scalars: Collection[str]) -> dict[str, list[int]]:
         """The size and CRC-32 of each chunk of a whole group, as its manifest would list them."""
@@ -172,27 +210,60 @@ class Group:
         """A block's variables, all or by name, checked against its manifest."""
         manifest = manifest or self.required_manifest(block)
         wanted = list(manifest.variables) if names is None else names
-        paths = [path for path in manifest.objects if path.partition("/")[0] in wanted]
-        return _decode(manifest, block, wanted, self.fetch(block, manifest, paths))
+        contents = self.fetch(block, manifest, [p for p in manifest.objects if p.partition("/")[0] in wanted])
+
+        def whole(name: str) -> np.ndarray:
+            if shape := manifest.shape(name):
+                return self.read_rows(block, manifest, name, [(0, shape[0])], contents)[0]
+            return manifest.layout(name, block).decompress(contents[f"{name}/c"]).copy()
+
+        return {name: whole(name) for name in wanted}
 
     def read_chunk(self, manifest: BlockManifest, chunk: int, names: Sequence[str]) -> dict[str, np.ndarray]:
         """One chunk of rows of a flat table."""
-        paths = [f"{name}/c.{chunk}" + ".0" * (len(manifest.shape(name)) - 1) for name in names]
+        paths = [f"{name}/{manifest.layout(name, None).key(None, chunk)}" for name in names]
         contents = self.fetch(None, manifest, [path for path in paths if path in manifest.objects])
-        return _decode(
-            manifest, None, names, contents, slice(chunk * TABLE_CHUNK_ROWS, (chunk + 1) * TABLE_CHUNK_ROWS)
-        )
+
+        def span(name: str) -> Span:
+            start, stop = (min(n * TABLE_CHUNK_ROWS, manifest.shape(name)[0]) for n in (chunk, chunk + 1))
+            return start, stop
+
+        return {name: self.read_rows(None, manifest, name, [span(name)], contents)[0] for name in names}
+
+    def read_rows(
+        self, block: Block, manifest: BlockManifest, name: str, spans: Sequence[Span],
+        fetched: Mapping[str, bytes] | None = None,
+    ) -> list[np.ndarray]:  # fmt: skip
+        """The rows from each start up to each stop. Of a large object, only the chunks that hold them."""
+        layout = manifest.layout(name, block)
+
+        def read(number: int, chunks: Sequence[int]) -> Sequence[bytes | memoryview]:
+            path = f"{name}/{layout.key(block, number)}"
+            length, content = manifest.objects[path][0], (fetched or {}).get(path) or self._held(path)
+            if content is None and length > _SMALL_OBJECT_BYTES and 2 * len(chunks) <= layout.per_shard:
+                return chunks_of(partial(self.folder.read_ranges, path), length, layout.per_shard, chunks)
+            whole = memoryview(content or self.fetch(block, manifest, [path])[path])
+            return chunks_of(lambda ranges: [whole[a:b] for a, b in ranges], length, layout.per_shard, chunks)
+
+        try:
+            return assemble(layout, spans, read)
+        except (FileNotFoundError, RuntimeError, ValueError):  # each chunk has zstd's checksum
+            raise CorruptionError(self, block, f"{name} is missing or fails its checksum") from None
 
     def fetch(self, block: Block, manifest: BlockManifest, paths: Sequence[str]) -> dict[str, bytes]:
         """Whole objects, checked against the manifest."""
-        contents = {}
-        for path, content in zip(paths, self.folder.read(list(map(self._object, paths))), strict=True):
+        contents = {path: content for path in paths if (content := self._held(path))}
+        rest = [path for path in paths if path not in contents]
+        for path, content in zip(rest, self.folder.read(list(map(self._object, rest))), strict=True):
             if content is None:
                 raise CorruptionError(self, block, f"{path} is missing")
             if [len(content), zlib.crc32(content)] != manifest.objects[path]:
                 raise CorruptionError(self, block, f"{path} fails its checksum")
-            contents[path] = content
+            contents[path] = _memory.get({})[self, path] = content
         return contents
+
+    def _held(self, path: str) -> Any:
+        return _memory.get({}).get((self, path))
 
     def scan(self, verify: bool = False) -> tuple[dict[Block, BlockManifest], list[CorruptionError]]:
         """The intact blocks' manifests, and what is wrong with the others.
@@ -214,23 +285,6 @@ class Group:
             except CorruptionError as error:
                 damage.append(error)
         return valid, damage
-
-
-def _decode(
-    manifest: BlockManifest,
-    block: Block,
-    names: Sequence[str],
-    contents: Mapping[str, bytes],
-    rows: slice | None = None,
-) -> dict[str, np.ndarray]:
-    by_variable: dict[str, dict[str, bytes]] = {name: {} for name in names}
-    for path, content in contents.items():
-        name, _, key = path.partition("/")
-        by_variable[name][key] = content
-    return {
-        name: arrays.decode(manifest.variable(name), manifest.shape(name), block, objects, rows)
-        for name, objects in by_variable.items()
-    }
 
 
 def _block_of(manifest_name: str) -> Block:

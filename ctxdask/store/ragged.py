@@ -11,7 +11,6 @@ from ctxdask.core.boxes import Boxes
 from ctxdask.core.scene import MAP_SIDE
 from ctxdask.store import schema
 from ctxdask.store.group import BlockManifest, Columns, Group
-from ctxdask.store.rows import read_rows
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def read_layer(
 ) -> Sequence[np.ndarray]:
     """The (h, w, channels) layer of the images in these slots; as one array if they all have one shape."""
     manifest = manifest or group.required_manifest(block)
-    read = partial(read_rows, group, block, manifest)
+    read = partial(group.read_rows, block, manifest)
     if "rows" not in manifest.variables:
         first = min(slots, default=0)
         (value,) = read("value", [(first, max(slots, default=-1) + 1)])

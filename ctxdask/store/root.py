@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ctxdask.core.errors import StoreError
@@ -48,9 +48,10 @@ class Store:
     """Tasks write blocks; only the job's client changes what the root lists."""
 
     folder: Location
+    capacity: int = field(default=arrays.CAPACITY, compare=False)  # all its blocks share one
 
     def group(self, name: str, generation: int = 0) -> Group:
-        return Group(self.folder, name, generation)
+        return Group(self.folder, name, generation, self.capacity)
 
     def _root(self) -> _Root | None:
         """None if there is no valid root of ours."""
@@ -169,13 +170,11 @@ class Store:
         group = self.group(name, generation)
         group.sweep(manifests.values())
         members = {name: _group_node(attributes)}
-        for manifest in list(manifests.values())[:1]:
+        for block, manifest in list(manifests.items())[:1]:
             for variable in manifest.variables:
                 shapes = [other.shape(variable) for other in manifests.values()]
-                shape = tuple(map(max, zip(*shapes, strict=True)))
-                members[f"{name}/{variable}"] = arrays.metadata(
-                    manifest.variable(variable), shape, blocks, generation
-                )
+                layout = manifest.layout(variable, block, tuple(map(max, zip(*shapes, strict=True))))
+                members[f"{name}/{variable}"] = arrays.metadata(layout, blocks, generation)
         self.folder.write({f"{path}/zarr.json": json.dumps(node).encode() for path, node in members.items()})
         rest = root.without([name])
         self._write_root(_Root({**rest.nodes, **members, name: _group_node(attributes, {})}, rest.stale))

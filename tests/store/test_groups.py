@@ -1,9 +1,11 @@
 import json
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import xarray
+import zarr
 
 from ctxdask.core.errors import StoreError
 from ctxdask.core.fitted import Fitted, Parameter
@@ -13,7 +15,6 @@ from ctxdask.store.lease import Lease
 from ctxdask.store.models import read_model, write_model
 from ctxdask.store.ragged import LayerFormat, layer_columns, read_layer
 from ctxdask.store.root import Store
-from ctxdask.store.rows import read_rows
 from ctxdask.store.schema import Variable
 
 VALUE = Variable("value", ("row", "pair"), "float64", "a value")
@@ -102,13 +103,13 @@ def test_a_few_rows_equal_zarrs_and_are_checked(store):
     starts = [0, 2047, 131_000, count - 5, *random.integers(count - 5000, size=6).tolist()]
     few = [(start, min(start + int(random.integers(5000)), count)) for start in starts]
     for spans in (few, [(0, count), (7, 7)]):
-        for rows, span in zip(read_rows(group, 2, manifest, "value", spans), spans, strict=True):
+        for rows, span in zip(group.read_rows(2, manifest, "value", spans), spans, strict=True):
             np.testing.assert_array_equal(rows, whole[slice(*span)])
     with open(f"{group.folder.url}/value/c.2.0.0", "r+b") as file:
         file.seek(5000)
         file.write(b"rot")
     with pytest.raises(CorruptionError, match="checksum"):
-        read_rows(group, 2, manifest, "value", [(0, 60_000)])
+        group.read_rows(2, manifest, "value", [(0, 60_000)])
 
 
 def test_silent_rot_is_found_by_reading_and_by_verifying(store):
@@ -157,3 +158,28 @@ def test_a_generation_is_read_until_the_next_is_listed(store):
         assert previous is None or shown() == previous
         store.commit("g", {None: mark}, {}, generation)
         assert shown() == (previous := (rows, rows))
+
+
+@pytest.mark.parametrize("capacity", [256, 2048])
+@pytest.mark.parametrize(
+    ("dims", "dtype", "shape"),
+    [
+        (("slot",), "str", (200,)),
+        (("slot",), "bool", (3,)),
+        (("slot", "y", "x"), "uint8", (70, 80, 240)),
+        (("cell", "channel"), "float16", (70_000, 256)),
+        (("row",), "str", (5000,)),
+        (("row", "corner"), "float64", (40_000, 4)),
+    ],
+)
+def test_zarr_reads_every_layout(store, capacity, dims, dtype, shape):
+    store, variable = replace(store, capacity=capacity), Variable("value", dims, dtype, "")
+    values = (
+        np.random.default_rng(0).integers(3, size=shape, dtype=np.uint8).astype(dtype.replace("str", "T"))
+    )
+    manifests = {n: store.group("g").write(n, "", [(variable, values[n:])]) for n in (0, 2)}
+    store.commit("g", manifests, {})
+    array = zarr.open_array(store.folder.url, path="g/value")
+    for block in manifests:
+        assert np.array_equal(array[block, : len(values) - block], values[block:])
+        assert np.array_equal(store.group("g").read(block)["value"], values[block:])
