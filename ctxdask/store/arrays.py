@@ -81,6 +81,8 @@ def dtype_of(variable: Variable) -> Any:
 def metadata(layout: Layout, blocks: int | None, generation: int) -> dict[str, Any]:
     """The array's zarr.json."""
     import zarr  # slow to import, and only a commit needs it
+    from zarr.codecs import ZstdCodec
+    from zarr.storage import MemoryStore
 
     variable, shape, chunks, per_shard = layout
     shards = (1, chunks[0] * per_shard, *chunks[1:]) if per_shard > 1 else None
@@ -88,12 +90,12 @@ def metadata(layout: Layout, blocks: int | None, generation: int) -> dict[str, A
     if blocks is not None:
         shape, chunks, dims = (blocks, *shape), (1, *chunks), ("block", *dims)
     zarr.create_array(
-        zarr.storage.MemoryStore(objects),
+        MemoryStore(objects),
         shape=shape,
         chunks=chunks,
         shards=shards,
         dtype=str if variable.dtype == "str" else variable.dtype,
-        compressors=zarr.codecs.ZstdCodec(level=_LEVEL, checksum=True),
+        compressors=ZstdCodec(level=_LEVEL, checksum=True),
         chunk_key_encoding={"name": ("default", "v2")[generation], "separator": "."},
         dimension_names=dims,
         attributes={"long_name": variable.meaning},
