@@ -79,13 +79,15 @@ def cell_variables(dtype: str, meaning: str) -> tuple[Variable, ...]:
     return (*_LAYER_SHAPE, offset, Variable("value", ("cell", "channel"), dtype, meaning))
 
 
+LABEL_NAME = Variable("label_name", ("labels",), "str", "the model's labels")
+
 RANKED = (
     Variable("image", ("row",), "int32", "position in image_name"),
     Variable("label", ("row",), "int32", "position in label_name"),
     _BOX,
     SCORE,
     Variable("rank", ("row",), "int64", "place among the label's boxes, 0 for the best"),
-    Variable("label_name", ("labels",), "str", "the model's labels"),
+    LABEL_NAME,
     Variable("image_name", ("images",), "str", "the images that have rows, in name order"),
     Variable("image_path", ("images",), "str", "each one's file, below the image folder"),
     Variable("image_width", ("images",), "int32", "pixels across; 0 if the image could not be decoded"),
