@@ -1,9 +1,11 @@
 """Whether scores are probabilities."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+
+_FLOOR, _BINS = 0.1, 10
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,14 @@ class Calibration:
     score: np.ndarray  # each bin's mean score
     correct: np.ndarray  # its share of correct boxes
     count: np.ndarray
+
+    @classmethod
+    def of(cls, totals: np.ndarray) -> Self:
+        """From `bin_totals`, or a sum of them."""
+        count, score, correct = totals[:, totals[0] > 0]
+        score, correct = score / count, correct / count
+        error = float(np.average(np.abs(score - correct), weights=count)) if len(count) else np.nan
+        return cls(error, score, correct, count.astype(int))
 
     @property
     def debiased_error(self) -> float:
@@ -29,7 +39,9 @@ class Calibration:
         return {**(errors if len(self.count) else dict.fromkeys(errors)), **bins}
 
 
-def calibration(scores: np.ndarray, outcomes: np.ndarray, floor: float = 0.1, bins: int = 10) -> Calibration:
+def calibration(
+    scores: np.ndarray, outcomes: np.ndarray, floor: float = _FLOOR, bins: int = _BINS
+) -> Calibration:
     """The expected calibration error: the mean over boxes of |mean score - share correct| in the box's bin.
 
     Parameters
@@ -54,11 +66,14 @@ def calibration(scores: np.ndarray, outcomes: np.ndarray, floor: float = 0.1, bi
     >>> calibration(np.full(4, 0.75), np.array([1, 1, 0, 0])).error
     0.25
     """
+    return Calibration.of(bin_totals(scores, outcomes, floor, bins))
+
+
+def bin_totals(
+    scores: np.ndarray, outcomes: np.ndarray, floor: float = _FLOOR, bins: int = _BINS
+) -> np.ndarray:
+    """(3, bins): each bin's boxes, the sum of their scores, and the correct ones among them."""
     kept = (scores > floor) & (outcomes >= 0)
     scores, outcomes = scores[kept], outcomes[kept]
     place = np.clip(scores * bins, 0, bins - 1).astype(int)
-    count = np.bincount(place)
-    filled = count > 0
-    score, correct = (np.bincount(place, values)[filled] / count[filled] for values in (scores, outcomes))
-    error = float(np.average(np.abs(score - correct), weights=count[filled])) if len(scores) else np.nan
-    return Calibration(error, score, correct, count[filled])
+    return np.array([np.bincount(place, values, bins) for values in (None, scores, outcomes)], float)

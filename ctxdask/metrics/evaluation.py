@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.metrics.matching import CORRECT, IGNORED
 from ctxdask.metrics.ranking import FALSE_POSITIVE_RATES, Ranking, exceeds_cap
 from ctxdask.metrics.settings import EvaluateSettings
+from ctxdask.metrics.spans import CURVE_POINTS, CurvePoints, Placement, RankedSpan, Target, judge, ranked
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,15 @@ class Evaluation:
     protocol: str
     labels: np.ndarray
     extras: Mapping[str, np.ndarray]
+
+    @classmethod
+    def of(cls, protocol: str, values: np.ndarray, uncapped: np.ndarray | None = None) -> Self:
+        """From (points, labels) values, as `Ranking.scores` gives them."""
+        names = {"coco": ["ap50"], "fppi": [f"at_{rate:g}" for rate in FALSE_POSITIVE_RATES]}
+        extras = dict(zip(names.get(protocol, []), values, strict=False))
+        if uncapped is not None:
+            extras["uncapped"] = uncapped.mean(axis=0)
+        return cls(protocol, values.mean(axis=0), extras)
 
     @property
     def mean(self) -> float:
@@ -87,17 +96,14 @@ def evaluate(
     0.5
     """
     inputs = truth, detections, n_images, n_labels, settings, image_ids
-    values = Ranking.of(*inputs, capped).scores()
-    names = {"coco": ["ap50"], "fppi": [f"at_{rate:g}" for rate in FALSE_POSITIVE_RATES]}
-    extras = dict(zip(names.get(settings.protocol, []), values, strict=False))
-    if capped and settings.protocol == "coco" and exceeds_cap(detections):
-        extras["uncapped"] = Ranking.of(*inputs, capped=False).scores().mean(axis=0)
-    return Evaluation(settings.protocol, values.mean(axis=0), extras)
+    dropped = capped and settings.protocol == "coco" and exceeds_cap(detections)
+    uncapped = Ranking.of(*inputs, capped=False).scores() if dropped else None
+    return Evaluation.of(settings.protocol, Ranking.of(*inputs, capped).scores(), uncapped)
 
 
 def curves(
     truth: Boxes, detections: Boxes, n_images: int, n_labels: int, settings: EvaluateSettings,
-    points: int = 100,
+    points: int = CURVE_POINTS,
 ) -> list[Curve]:  # fmt: skip
     """Each label's precision-recall curve or, under `fppi`, its recall against false positives per image.
 
@@ -129,19 +135,15 @@ def curves(
     >>> curves(truth, found, 1, 1, EvaluateSettings())
     [Curve(x=array([1.]), y=array([0.5]), score=array([0.8]))]
     """
-    ranking = Ranking.of(truth, detections, n_images, n_labels, settings)
-    outcomes = ranking.outcomes()
-    result = []
-    for label, wanted in enumerate(np.bincount(ranking.true_label, minlength=n_labels)):
-        ranks = np.arange(ranking.starts[label], ranking.starts[label + 1], dtype=np.int32)
-        ranks = ranks[(outcomes[ranks] != IGNORED) & (wanted > 0)]
-        steps = np.flatnonzero(outcomes[ranks] == CORRECT)
-        found = np.arange(1, len(steps) + 1)
-        false = steps + 1 - found
-        if settings.protocol == "fppi":
-            x, y = false / n_images, found / wanted
-        else:
-            x, y = found / wanted, np.maximum.accumulate((found / (found + false))[::-1])[::-1]
-        kept = np.linspace(0, len(steps) - 1, min(points, len(steps))).round().astype(int)
-        result.append(Curve(x[kept], y[kept], detections.score[ranking.rows[ranks[steps[kept]]]]))
-    return result
+    target = Target.of(truth, n_images, n_labels, settings)
+    span = RankedSpan.of(ranked(judge(truth, detections, settings)[0]), target, uncapped=False)
+    place = Placement.whole(span.totals)
+    return joined_curves([span.curve_points(target, place, points)], n_labels)
+
+
+def joined_curves(parts: Sequence[CurvePoints], n_labels: int) -> list[Curve]:
+    """Each label's curve, from the points that each span of a ranking gives."""
+    label, *columns = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(label, kind="stable")
+    edges = np.searchsorted(label[order], np.arange(1, n_labels))
+    return [Curve(*(column[rows] for column in columns)) for rows in np.split(order, edges)[:n_labels]]

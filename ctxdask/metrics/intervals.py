@@ -1,6 +1,7 @@
 """Confidence intervals for a gain: a paired bootstrap over images, or over groups of them."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -21,6 +22,12 @@ class Interval:
 
     mean: tuple[float, float]
     labels: np.ndarray  # (labels, 2)
+
+    @classmethod
+    def of(cls, gains: np.ndarray) -> Self:
+        """From the (draws, labels) gains of a bootstrap."""
+        mean = _ends(np.array([mean_of_known(gain) for gain in gains]))
+        return cls(mean, np.array([_ends(label) for label in gains.T]).reshape(-1, 2))
 
 
 def gain_interval(
@@ -67,6 +74,16 @@ def gain_interval(
     >>> gain_interval(truth, before, after, 1, 1, EvaluateSettings(protocol="voc12")).mean
     (0.5, 0.5)
     """
+    return Interval.of(
+        bootstrap_gains(truth, before, after, n_images, n_labels, settings, seed, draws, groups)
+    )
+
+
+def bootstrap_gains(
+    truth: Boxes, before: Boxes | None, after: Boxes, n_images: int, n_labels: int,
+    settings: EvaluateSettings, seed: int, draws: int | None, groups: np.ndarray | None,
+) -> np.ndarray:  # fmt: skip
+    """Each label's gain in each of the draws of `gain_interval`."""
     sides = [(1, after)] if before is None else [(1, after), (-1, before)]
     rankings = [(sign, Ranking.of(truth, boxes, n_images, n_labels, settings)) for sign, boxes in sides]
     if draws is None:
@@ -84,8 +101,7 @@ def gain_interval(
         weights[population] = np.bincount(drawn, minlength=len(units))[unit]
         for sign, ranking in rankings:
             gain += sign * ranking.scores(weights, int(weights.sum())).mean(axis=0)
-    mean = _ends(np.array([mean_of_known(gain) for gain in gains]))
-    return Interval(mean, np.array([_ends(label) for label in gains.T]).reshape(-1, 2))
+    return gains
 
 
 def _population(rankings: list[Ranking], n_images: int) -> np.ndarray:

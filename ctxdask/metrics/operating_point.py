@@ -1,12 +1,11 @@
-"""Counts of correct and false boxes at one score threshold, which all labels share."""
+"""Counts of correct and false boxes at one score threshold, which all labels share.
+
+`counts` has the shape (thresholds, 2): the correct and the false boxes that pass, as the threshold falls.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-
-from ctxdask.core.boxes import Boxes, Flag
-from ctxdask.metrics.matching import CORRECT, IGNORED, match, objects
-from ctxdask.metrics.settings import EvaluateSettings
 
 
 class OperatingPoint(NamedTuple):
@@ -16,33 +15,26 @@ class OperatingPoint(NamedTuple):
     false: int
 
 
-def _counts(truth: Boxes, boxes: Boxes, settings: EvaluateSettings) -> tuple[np.ndarray, np.ndarray]:
-    """The correct and the false boxes that reach each correct box's score, from the highest down."""
-    outcome = match(truth, boxes, settings)
-    hits, judged = np.sort(-boxes.score[outcome == CORRECT]), np.sort(-boxes.score[outcome != IGNORED])
-    correct = np.searchsorted(hits, hits, side="right")
-    return correct, np.searchsorted(judged, hits, side="right") - correct
+def best_f1(counts: np.ndarray, wanted: int) -> np.ndarray:
+    """The row with the best F1, given the number of objects; no row if no box is correct."""
+    counts = counts[counts[:, 0] > 0]
+    return counts[[np.argmax(counts[:, 0] / (counts.sum(axis=1) + wanted))]] if len(counts) else counts
 
 
-def best_operating_point(truth: Boxes, boxes: Boxes, settings: EvaluateSettings) -> OperatingPoint | None:
-    """The counts at the threshold with the best F1; None if no box is correct."""
-    correct, false = _counts(truth, boxes, settings)
-    if not len(correct):
-        return None
-    wanted = np.count_nonzero(objects(truth, settings).flag == Flag.COUNTED)
-    best = np.argmax(correct / (correct + false + wanted))
-    return OperatingPoint(int(correct[best]), int(false[best]))
+def equal_to(point: OperatingPoint, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row with the point's recall, and the last with its precision. Either may be missing."""
+    correct, false = counts.T
+    return counts[correct >= point.correct][:1], counts[correct * point.false >= false * point.correct][-1:]
 
 
-def gains_over(
-    point: OperatingPoint, truth: Boxes, boxes: Boxes, settings: EvaluateSettings
-) -> tuple[int, int]:
-    """How many fewer false boxes `boxes` need for the point's recall, and more correct ones at its precision.
+def gains_over(point: OperatingPoint, counts: np.ndarray, all_false: int) -> dict[str, int]:
+    """How many fewer false boxes are needed for the point's recall, and more correct ones at its precision.
 
-    If they never reach that recall, all their false boxes count.
+    If that recall is never reached, all false boxes count.
     """
-    correct, false = _counts(truth, boxes, settings)
-    enough = false[correct >= point.correct]
-    needed = enough[0] if len(enough) else np.count_nonzero(match(truth, boxes, settings) == 0)
-    as_precise = correct[correct * point.false >= false * point.correct]
-    return int(point.false - needed), int(as_precise.max(initial=0) - point.correct)
+    enough, as_precise = equal_to(point, counts)
+    return {
+        **point._asdict(),
+        "false_removed": int(point.false - enough[:, 1].min(initial=all_false)),
+        "objects_gained": int(as_precise[:, 0].max(initial=0) - point.correct),
+    }

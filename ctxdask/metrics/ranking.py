@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes, Flag, areas
+from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.metrics.matching import match_at, objects, pair_keys
 from ctxdask.metrics.ranking_kernels import label_weights, running_weight, score_labels
 from ctxdask.metrics.settings import EvaluateSettings
@@ -46,13 +46,9 @@ class Ranking:
         """Match and rank. Equal scores go in order of `image_ids` or else of image, and then of input."""
         rows = _rank(detections, n_labels, image_ids)
         truth = objects(truth, settings)
-        if settings.protocol == "coco":
-            most = _COCO_MOST_BOXES if capped else None
-            outcomes = match_at(truth, detections, "coco", _COCO_OVERLAPS, most, _written_areas)
-        else:
-            outcomes = match_at(truth, detections, settings.protocol, np.array([settings.iou]))
+        outcomes = protocol_outcomes(truth, detections, settings, capped)
         if settings.protocol == "localization":
-            rows = rows[_label_is_present(detections, truth)[rows]]
+            rows = rows[label_is_present(detections, truth)[rows]]
         hits = np.flatnonzero(np.logical_or.reduce(outcomes)[rows]).astype(np.int32)
         counted = truth.flag == Flag.COUNTED
         return cls(
@@ -73,12 +69,6 @@ class Ranking:
         """One more than the highest image number in use."""
         return int(max(self.image.max(initial=-1), self.true_image.max(initial=-1))) + 1
 
-    def outcomes(self) -> np.ndarray:
-        """The outcome of each ranked detection at the first threshold."""
-        outcomes = np.zeros(len(self.rows), np.int8)
-        outcomes[self.hits] = self.hit_outcomes[0]
-        return outcomes
-
     def scores(self, weights: np.ndarray | None = None, n_images: int | None = None) -> np.ndarray:
         """(points, labels) values whose mean over points is the protocol's; NaN for a label without truth.
 
@@ -90,15 +80,33 @@ class Ranking:
         wanted = label_weights(self.true_image, self.true_label, weights, self.n_labels)
         bounds = np.searchsorted(self.hits, self.starts.astype(np.int32))
         own, passed = running_weight(self.image, weights, self.starts, self.hits, bounds)
-        if self.protocol == "fppi":
-            points = np.array(FALSE_POSITIVE_RATES) * (n_images or self.n_images) + 1e-9
-        else:
-            points = _RECALLS[self.protocol]
+        points, fppi = score_points(self.protocol, n_images or self.n_images), self.protocol == "fppi"
+        earlier, later = np.zeros((2, self.n_labels), np.int64), np.zeros(self.n_labels)
         values = [
-            score_labels(own, passed, bounds, outcomes, wanted, points, self.protocol == "fppi")
+            score_labels(own, passed, bounds, outcomes, wanted, points, fppi, earlier, later)
             for outcomes in self.hit_outcomes
         ]
         return np.concatenate(values)
+
+
+def overlaps(settings: EvaluateSettings) -> np.ndarray:
+    """The IoU thresholds at which the protocol scores."""
+    return _COCO_OVERLAPS if settings.protocol == "coco" else np.array([settings.iou])
+
+
+def score_points(protocol: str, n_images: int) -> np.ndarray:
+    """The recalls at which AP takes the precision; under `fppi`, the counts of false boxes."""
+    return np.array(FALSE_POSITIVE_RATES) * n_images + 1e-9 if protocol == "fppi" else _RECALLS[protocol]
+
+
+def protocol_outcomes(
+    truth: Boxes, detections: Boxes, settings: EvaluateSettings, capped: bool = True
+) -> np.ndarray:
+    """(overlaps, detections) outcomes, given the truth's `objects`."""
+    if settings.protocol != "coco":
+        return match_at(truth, detections, settings.protocol, overlaps(settings))
+    most = _COCO_MOST_BOXES if capped else None
+    return match_at(truth, detections, "coco", overlaps(settings), most, _written_areas)
 
 
 def exceeds_cap(detections: Boxes) -> bool:
@@ -117,11 +125,11 @@ def _rank(detections: Boxes, n_labels: int, image_ids: np.ndarray | None) -> np.
     label = detections.label.astype(np.min_scalar_type(n_labels))[rows]  # small integers sort by radix
     rows = rows[np.argsort(label, kind="stable")]
     for own in np.split(rows, np.cumsum(np.bincount(label))[:-1]):
-        own[:] = own[_best_first(detections.score[own])]
+        own[:] = own[best_first(detections.score[own])]
     return rows
 
 
-def _best_first(scores: np.ndarray) -> np.ndarray:
+def best_first(scores: np.ndarray) -> np.ndarray:
     """A stable order from two of NumPy's unstable sorts, which are vectorised."""
     order = np.argsort(scores)[::-1]
     scores = scores[order]
@@ -133,13 +141,14 @@ def _best_first(scores: np.ndarray) -> np.ndarray:
     return keys.astype(np.int32)  # the low half
 
 
-def _label_is_present(detections: Boxes, truth: Boxes) -> np.ndarray:
+def label_is_present(detections: Boxes, truth: Boxes) -> np.ndarray:
+    """Whether the truth has a box of each detection's label in its image."""
     present, keys = np.sort(np.append(pair_keys(truth), np.iinfo(np.int64).max)), pair_keys(detections)
     return present[np.searchsorted(present, keys)] == keys
 
 
 def _written_areas(boxes: np.ndarray) -> np.ndarray:
-    """Areas from the widths and heights that a COCO file gave, if the corners are their exact sums.
+    """Areas from the widths and heights that a COCO file gave, where the corners are their exact sums.
 
     (x + w) - x can differ from w in the last bit, which decides an IoU that lies right on a threshold.
     """
@@ -147,7 +156,6 @@ def _written_areas(boxes: np.ndarray) -> np.ndarray:
     for start in range(0, len(boxes), _CHUNK):
         x0, y0, x1, y1 = boxes[start : start + _CHUNK].T
         width, height = (x1 - x0).round(9), (y1 - y0).round(9)
-        if (x0 + width != x1).any() or (y0 + height != y1).any():
-            return areas(boxes)
-        result[start : start + _CHUNK] = width * height
+        exact = (x0 + width == x1) & (y0 + height == y1)
+        result[start : start + _CHUNK] = np.where(exact, width * height, (x1 - x0) * (y1 - y0))
     return result

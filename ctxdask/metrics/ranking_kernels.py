@@ -40,16 +40,20 @@ def running_weight(
 @kernel
 def score_labels(
     own: np.ndarray, passed: np.ndarray, bounds: np.ndarray, outcomes: np.ndarray, wanted: np.ndarray,
-    points: np.ndarray, fppi: bool,
+    points: np.ndarray, fppi: bool, earlier: np.ndarray, later: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
-    """Each label's AP at the recalls `points`, or with `fppi` its recall at those counts of false boxes."""
+    """Each label's AP at the recalls `points`, or with `fppi` its recall at those counts of false boxes.
+
+    For a span of a ranking, it is what the span adds. `earlier` holds each label's correct and false boxes
+    before the span, and `later` its best precision after it.
+    """
     values = np.full((len(points) if fppi else 1, len(wanted)), np.nan)
-    found, false = np.empty((2, len(own) + 2), np.uint32)  # at each correct detection, after a 0
-    found[0] = 0
+    found, false = np.empty((2, len(own) + 2), np.uint32)  # at the start, and at each correct detection
     for label in range(len(wanted)):
         if wanted[label] == 0:
             continue
-        n = total = not_false = 0
+        n, total, not_false = 0, earlier[0, label], -earlier[1, label]
+        found[0] = total
         for hit in range(np.uint32(bounds[label]), np.uint32(bounds[label + 1])):  # unsigned indexes faster
             gained = own[hit] * (outcomes[hit] == CORRECT)
             not_false += own[hit] * (outcomes[hit] != FALSE)
@@ -58,16 +62,19 @@ def score_labels(
             found[np.uint32(n + 1)], false[np.uint32(n + 1)] = total, passed[hit] - not_false
             n += gained > 0
         if fppi:
-            values[:, label] = found[np.searchsorted(false[1 : n + 1], points, side="right")] / wanted[label]
+            reached = found[np.searchsorted(false[1 : n + 1], points, side="right")]
+            values[:, label] = (reached - found[0]) / wanted[label]
         else:
-            values[0, label] = _average_precision(found[: n + 1], false, wanted[label], points)
+            values[0, label] = _average_precision(found[: n + 1], false, wanted[label], points, later[label])
     return values
 
 
 @kernel
-def _average_precision(found: np.ndarray, false: np.ndarray, wanted: float, recalls: np.ndarray) -> float:
+def _average_precision(
+    found: np.ndarray, false: np.ndarray, wanted: float, recalls: np.ndarray, precision: float
+) -> float:
     """The mean, at the given recalls or else at all, of the best precision at that recall or more."""
-    precision = area = sampled = 0.0
+    area = sampled = 0.0
     if not len(recalls):
         for n in range(len(found) - 1, 0, -1):
             precision = max(precision, found[n] / (found[n] + false[n]))
@@ -78,6 +85,8 @@ def _average_precision(found: np.ndarray, false: np.ndarray, wanted: float, reca
         least = int(recall * wanted) - 1
         while least / wanted < recall:  # the rounding of pycocotools' own comparison
             least += 1
+        if not found[0] < max(least, 1) <= found[-1]:  # another span reaches this recall, or none does
+            continue
         start = max(int(np.searchsorted(found, least)), 1)
         for n in range(np.uint32(start), np.uint32(stop)):
             precision = max(precision, found[n] / (found[n] + false[n]))

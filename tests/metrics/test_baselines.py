@@ -5,8 +5,8 @@ import pytest
 
 from ctxdask.core.boxes import Boxes, pairwise_iou
 from ctxdask.metrics.calibration import calibration
+from ctxdask.metrics.comparison import Scorer
 from ctxdask.metrics.matching import match
-from ctxdask.metrics.operating_point import best_operating_point, gains_over
 from ctxdask.metrics.settings import EvaluateSettings
 from ctxdask.metrics.suppression import soft_nms, suppressors
 
@@ -42,11 +42,13 @@ def test_gains_at_equal_recall_and_precision_against_trying_every_threshold(seed
         outcome = match(truth, boxes, rule)
         return [tuple(np.sum(outcome[boxes.score >= t] == kind) for kind in (1, 0)) for t in boxes.score]
 
-    correct, false = point = best_operating_point(truth, before, rule)
+    scorer = Scorer(truth, "abc", rule, np.ones(3, bool), np.arange(3), 0)
+    correct, false = point = scorer.measures(before).best_point
     assert point == max(counts(before), key=lambda pair: pair[0] / (sum(pair) + 40))
     removed = false - min(f for c, f in counts(after) if c >= correct)
     gained = max((c for c, f in counts(after) if c * false >= f * correct), default=0) - correct
-    assert gains_over(point, truth, after, rule) == (removed, gained)
+    gains = scorer.measures(after, point).at_equal
+    assert (gains["false_removed"], gains["objects_gained"]) == (removed, gained)
 
 
 def test_the_debiased_error_ignores_sampling_and_sees_a_real_gap():
