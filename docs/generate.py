@@ -74,6 +74,7 @@ def store_page() -> list[str]:
         group(f"Result tables: {', '.join(schema.TABLES)}", [*schema.RANKED, schema.CORNER], ()),
         *(group(f"Only in {t.name}", t.columns, ()) for t in schema.TABLES.values() if t.columns),
         f"Beside a variable with the dimension `part`, the strings `part` hold {schema.PART.meaning}.",
+        group(f"Curves: {', '.join(t.metrics_group for t in schema.TABLES.values())}", schema.CURVES, ()),
         group("images", schema.IMAGES),
         group("decoded", schema.DECODED),
         group("catalog, of an index", schema.CATALOG, ()),

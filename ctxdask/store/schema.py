@@ -98,6 +98,18 @@ RANKED = (
 CORNER = Variable("corner", ("corner",), "str", "the name of each of a box's coordinates")
 PART = Variable("part", ("part",), "str", "the name of each contribution")
 
+CURVES = (
+    Variable("side", ("side",), "str", "after, and before if there is a detector"),
+    Variable("label", ("label",), "str", "the label's name"),
+    Variable(
+        "x",
+        ("side", "label", "point"),
+        "float64",
+        "recall, or under fppi false boxes per image; NaN past the end",
+    ),
+    Variable("y", ("side", "label", "point"), "float64", "precision, or under fppi recall; NaN past the end"),
+)
+
 
 @dataclass(frozen=True)
 class ResultTable:
