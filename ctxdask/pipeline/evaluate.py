@@ -1,78 +1,58 @@
-"""Scoring the results against the truth of [apply]."""
+"""The stage that scores a result table against the truth of [apply]."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from typing import cast
 
 import numpy as np
 
 from ctxdask.core.boxes import Boxes
-from ctxdask.core.fitted import Step
-from ctxdask.execution.runner import GraphStage, Runner
-from ctxdask.metrics.comparison import Comparison, Scorer
-from ctxdask.metrics.settings import EvaluateSettings
-from ctxdask.pipeline.block import ImageBlock
+from ctxdask.execution.partitioned import ROWS_PER_IMAGE, Partitioned
+from ctxdask.execution.runner import Runner, WholeStage
+from ctxdask.metrics import sampled_intervals
+from ctxdask.metrics.comparison import Comparison
+from ctxdask.pipeline.curves import write_comparison
 from ctxdask.pipeline.dataset import BlockedDataset
-from ctxdask.pipeline.gather import gather, image_groups, take_in_place
 from ctxdask.pipeline.models import StoredModel
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.rescore import load_rescorer
+from ctxdask.pipeline.scoring import Scoring
 from ctxdask.rescoring.model import rescore_every_box
 from ctxdask.store.group import BlockManifest, Group, fingerprint
 from ctxdask.store.schema import RESCORED, ResultTable
 
-_VERSION = 3
-
-
-@dataclass(frozen=True)
-class _Scoring:
-    blocks: Sequence[ImageBlock]
-    covered: np.ndarray  # by place in the job
-    image_ids: np.ndarray | None  # COCO's, which break ties
-    trained_on: np.ndarray  # the hashes of the training images' bytes
-    named_groups: Sequence[str] | None  # by place in the job
-    labels: Sequence[str]
-    rename: Mapping[str, str]
-    rule: EvaluateSettings
-    seed: int
-    model: StoredModel
-
-    def _unseen(self) -> np.ndarray:
-        """Whether each image's bytes differ from those of every training image."""
-        digests = np.zeros(len(self.covered), np.int64)
-        for block in self.blocks:
-            digests[block.positions[block.live]] = block.read("decoded", ["digest"])["digest"][block.live]
-        return ~np.isin(digests, self.trained_on) | (digests == 0)  # an unreadable file has no digest
-
-    def write(self, target: Group, key: str, table: ResultTable, calibrated: bool) -> BlockManifest:
-        scored = self.covered & self._unseen()
-        result = Comparison(images=int(scored.sum()), left_out=int((self.covered & ~scored).sum()))
-        if scored.any():
-            result |= self._compare(scored, table, calibrated)
-        return target.write(None, key, [], result)
-
-    def _compare(self, scored: np.ndarray, table: ResultTable, calibrated: bool) -> Comparison:
-        def in_name_order(group: str, rename: Mapping[str, str] | None = None) -> Boxes:
-            boxes = gather(self.blocks, group, self.labels, rename)
-            rows = np.flatnonzero(scored[boxes.image])
-            return take_in_place(boxes, rows[np.argsort(boxes.image[rows], kind="stable")])
-
-        groups = image_groups(self.blocks, len(scored), self.named_groups)
-        scorer = Scorer(
-            in_name_order("truth"), self.labels, self.rule, scored, groups, self.seed, self.image_ids
-        )
-        before = in_name_order(table.baseline, self.rename) if table.baseline else None
-        result = scorer.compare(in_name_order(table.source), before, calibrated)
-        if before is not None and table == RESCORED:
-            probabilities = rescore_every_box(load_rescorer(self.model), None, before)[0]
-            result["baselines"] = scorer.baselines(before, probabilities)
-        return result
+_VERSION = 4
 
 
 def figures(manifest: BlockManifest) -> Comparison:
-    """An evaluation without its curves, which only the report needs."""
-    return cast(Comparison, {key: value for key, value in manifest.notes.items() if key != "curves"})
+    """A stored comparison, without its curves."""
+    return cast(Comparison, dict(manifest.notes))
+
+
+def _probabilities(model: StoredModel, detections: Boxes) -> np.ndarray:
+    return rescore_every_box(load_rescorer(model), None, detections)[0]
+
+
+def _write(
+    scoring: Scoring,
+    apply: BlockedDataset,
+    trained_on: np.ndarray,
+    key: str,
+    work: Partitioned,
+    target: Group,
+) -> BlockManifest:
+    def rows(group: str) -> int:
+        return sum(apply.manifests[group][number].shape("score")[0] for number in apply.blocks)
+
+    largest = max(scoring.sides.values(), key=rows)
+    partitions = apply.partitions(work, [largest, "truth"])
+    most_images = min(work.rows // ROWS_PER_IMAGE, sampled_intervals.MOST_IMAGES)
+    if apply.n_images <= most_images and rows(largest) + rows("truth") <= work.rows:
+        blocks = [block for partition in partitions for block in partition]
+        (result,) = work.map(partial(scoring.in_one_task, blocks), [trained_on])
+    else:
+        result = scoring.in_partitions(work, partitions, trained_on)
+    return write_comparison(target, key, result)
 
 
 def evaluate_table(
@@ -85,34 +65,21 @@ def evaluate_table(
     calibrated: bool,
     model: StoredModel,
 ) -> BlockManifest:
-    """A table's metrics on the images that the model was not trained on, as the notes of a group."""
-    named = apply.part.group_names(range(len(apply.part.split.images))) if apply.part.group else None
-    covered = apply.part.split.covered & ~apply.part.split.partial
-    scoring = _Scoring(
-        list(apply.blocks.values()),
-        covered,
-        apply.part.split.image_order,
-        trained_on,
-        named,
-        labels,
-        apply.part.rename,
-        plan.rule,
-        plan.seed,
-        model,
+    """A table's metrics on the images whose digests are not among the sorted `trained_on`."""
+    has_ids, part = "image_ids" in apply.manifests, apply.part
+    probabilities = partial(_probabilities, model) if table == RESCORED else None
+    scoring = Scoring(
+        table, labels, part.rename, plan.rule, plan.seed, calibrated, has_ids, part.group, probabilities
     )
     key = fingerprint(
         _VERSION,
-        apply.fingerprint([table.source, "truth"]),
-        covered,
-        scoring.image_ids,
+        apply.fingerprint([table.source, "truth", *["image_ids"] * has_ids]),
         trained_on,
-        named,
+        part.group,
         plan.rule.model_dump(mode="json"),
         plan.seed,
     )
-
-    def graph(group: Group) -> list[Step]:
-        return [Step("evaluate", partial(scoring.write, group, key, table, calibrated))]
-
-    stage = GraphStage(apply.store, table.metrics_group, key, graph, attributes=figures)
-    return runner.run_graphs("evaluating", [stage])[0].manifest
+    stage = WholeStage(apply.store, table.metrics_group, key, attributes=figures)
+    return runner.run_partitioned(
+        "evaluating", stage, partial(_write, scoring, apply, trained_on, key)
+    ).manifest

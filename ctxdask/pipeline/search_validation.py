@@ -14,11 +14,14 @@ from ctxdask.execution.runner import GraphStage
 from ctxdask.metrics.comparison import Comparison, Scorer
 from ctxdask.metrics.folds import deal, example_units
 from ctxdask.metrics.settings import EvaluateSettings
+from ctxdask.pipeline.curves import write_comparison
+from ctxdask.pipeline.evaluate import figures
 from ctxdask.pipeline.sample import Sample
 from ctxdask.pipeline.searchers import search_scenes, searcher_of
-from ctxdask.store.group import BlockManifest, Group
+from ctxdask.store.group import BlockManifest, Group, fingerprint
 from ctxdask.store.schema import FOUND
 
+_VERSION = 2
 _FEWEST_IMAGES, _MOST_IMAGES = 10, 1000  # to be searched
 
 _Split = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -57,13 +60,14 @@ def _write(
         truth = Boxes.join([example.truth for example in training.examples], number_images=True)
         scorer = Scorer(truth[searched[truth.image]], training.labels, rule, searched, first, training.seed)
         result = scorer.compare(Boxes.join(found), None, calibrated=False)
-    return target.write(None, key, [], result)
+    return write_comparison(target, key, result)
 
 
 def validation_stage(
     sample: Sample, steps: Sequence[Step], key: str, rule: EvaluateSettings, per_image: int | None
 ) -> GraphStage:
     """`steps` fit the search on the `sample`, or on any part of it."""
+    key = fingerprint(_VERSION, key)
 
     def graph(target: Group) -> list[Step]:
         halves = [
@@ -74,4 +78,4 @@ def validation_stage(
         )
         return [*sample.steps(), Step("split", _split, ("sample",)), *halves, write]
 
-    return GraphStage(sample.train.store, FOUND.metrics_group, key, graph)
+    return GraphStage(sample.train.store, FOUND.metrics_group, key, graph, attributes=figures)

@@ -12,6 +12,7 @@ from ctxdask.core.fitted import Fitted
 from ctxdask.cues.registry import cue_type
 from ctxdask.execution.runner import Runner
 from ctxdask.fs import Location
+from ctxdask.pipeline.curves import read_curves
 from ctxdask.pipeline.inference import Model
 from ctxdask.pipeline.metrics import Metrics, by_table
 from ctxdask.pipeline.models import finished_models
@@ -43,7 +44,7 @@ def _comparison(output: Output, table: ResultTable, metrics: Metrics, model: Fit
     result = found[0]
     if "intervals" not in result:
         store = output.store("apply" if "rows" in result else "train")
-        curves = store.finished(table.metrics_group)[1].notes["curves"]
+        curves = read_curves(store, table.metrics_group)
         return {**result, "intervals": result["interval"]["labels"], "curves": curves}
     sides = zip(("before", "after"), model["refine_curves" if table == REFINED else "curves"], strict=True)
     labels = model.info["labels"]
