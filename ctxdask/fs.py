@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import glob
 import hashlib
 import io
 import json
@@ -17,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, Self, TypeVar
 
 import fsspec
@@ -39,6 +41,7 @@ _TIMES = ("mtime", "LastModified", "last_modified")
 _REFUSALS = (403, 409, 410, 451)  # HTTP statuses of one object; Azure's 409 is an archived blob
 _ATTEMPTS = 4
 _LASTING_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EFBIG}
+_BAD_PATH_ERRORS = {errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP}
 
 Result = TypeVar("Result")
 
@@ -58,6 +61,12 @@ class Listed(NamedTuple):
 
 class UnreadableError(OSError):
     """One object is forbidden, archived or corrupt, so that trying again will not help."""
+
+
+def is_file_fault(error: OSError) -> bool:
+    """Whether an error is about one file, and not about the storage."""
+    own = isinstance(error, FileNotFoundError | PermissionError | UnreadableError)
+    return own or error.errno in _BAD_PATH_ERRORS
 
 
 def _as_os_error(error: Exception) -> OSError:
@@ -147,6 +156,11 @@ class Location:
         """Whether this is on a mounted disk."""
         return isinstance(self.fs, LocalFileSystem)
 
+    @property
+    def is_web(self) -> bool:
+        """Whether this is on an HTTP server."""
+        return self.path.startswith(("http://", "https://"))
+
     def __truediv__(self, name: str) -> Self:
         return self._moved(lambda link: _join(link, name), self._below(name))
 
@@ -183,12 +197,24 @@ class Location:
         return self.fs.exists(self._below(name))
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[Any]:
+    def _binary(self, **options: Any) -> Iterator[Any]:
+        with _storage_errors():
+            file = self.fs.open(self.path, "rb", **options)
+        with file:
+            yield file
+
+    @contextlib.contextmanager
+    def open(self, read_ahead: int | None = None) -> Iterator[Any]:
         """A user's binary file. One that is absent, or is not text where text is read, is an InputError."""
+        options: dict[str, Any] = {}
+        if read_ahead is not None:
+            options = (
+                {"cache_type": "readahead", "block_size": read_ahead}
+                if read_ahead
+                else {"cache_type": "none"}
+            )
         try:
-            with _storage_errors():
-                file = self.fs.open(self.path, "rb")
-            with file:
+            with self._binary(**options) as file:
                 yield file
         except FileNotFoundError:
             raise InputError(f"{self}: no such file or folder") from None
@@ -206,7 +232,7 @@ class Location:
     @contextlib.contextmanager
     def open_header(self) -> Iterator[Any]:
         """A binary file of which only a little is read, so that nothing is fetched ahead."""
-        with _storage_errors(), self.fs.open(self.path, "rb", cache_type="none") as file:
+        with _storage_errors(), self._binary(cache_type="none") as file:
             yield file
 
     def read_bytes(self, limit: int = MAX_SMALL_FILE_BYTES) -> bytes:
@@ -239,7 +265,7 @@ class Location:
             found = self.fs.find(self.path, detail=True)
         for full, details in found.items():
             path = full.removeprefix(self.path.rstrip("/")).lstrip("/")
-            if path.lower().endswith(suffixes) and not any(map(_is_ignored, path.split("/"))):
+            if is_wanted(path, suffixes):
                 yield Listed(path, details["size"] or 0, _stamp(details))
 
     def _descend(self, below: str, suffixes: tuple[str, ...]) -> Iterator[Listed]:
@@ -260,6 +286,27 @@ class Location:
                 elif entry.name.lower().endswith(suffixes) and entry.is_file():
                     yield below + entry.name
 
+    @_storage_errors()
+    def glob(self, pattern: str) -> list[str]:
+        """The paths below this folder of the files that match."""
+        root = self._below("")
+        found = self.fs.glob(glob.escape(root) + pattern, detail=True)
+        return [path.removeprefix(root) for path, details in found.items() if details["type"] != "directory"]
+
+    @_storage_errors()
+    def list_page(self, after: str, most: int = 1000) -> tuple[list[Listed], bool]:
+        """On S3, the next objects below this folder in the order of their paths, and whether more follow."""
+        bucket, _, prefix = self._below("").partition("/")
+        request = {"Bucket": bucket, "Prefix": prefix, "MaxKeys": most, **self.fs.req_kw}
+        page = self.fs.call_s3(
+            "list_objects_v2", **request, **({"StartAfter": prefix + after} if after else {})
+        )
+        while not (objects := page.get("Contents", [])) and page["IsTruncated"]:  # past deleted objects
+            page = self.fs.call_s3(
+                "list_objects_v2", **request, ContinuationToken=page["NextContinuationToken"]
+            )
+        return [Listed(o["Key"][len(prefix) :], o["Size"], _stamp(o)) for o in objects], page["IsTruncated"]
+
     def size_and_stamp(self) -> tuple[int, str]:
         """For a listing without stamps, as over http: the server's stamp, or else a hash of the bytes."""
         try:
@@ -268,18 +315,19 @@ class Location:
                 if stamp := _stamp(details):
                     return details["size"] or 0, stamp
                 content = self.fs.cat_file(self.path)
-        except (FileNotFoundError, PermissionError, UnreadableError):  # recorded when it is decoded
-            return 0, ""
+        except OSError as error:
+            if not is_file_fault(error):
+                raise
+            return 0, ""  # recorded when it is decoded
         return len(content), hashlib.sha256(content).hexdigest()[:16]
+
+    def all_local(self, paths: Sequence[str]) -> bool:
+        """Whether these files of this folder are on a mounted disk."""
+        return self.is_local
 
     def map(self, read: Callable[[Self], Result], paths: Sequence[str]) -> Iterator[Result]:
         """`read` of each file below this folder, in order; many at once where each read is a request."""
-        if self.is_local:
-            yield from (read(self / path) for path in paths)
-            return
-        with ThreadPoolExecutor(32) as pool:
-            for start in range(0, len(paths), _BATCH):
-                yield from pool.map(read, [self / path for path in paths[start : start + _BATCH]])
+        return read_each(read, (self / path for path in paths), self.all_local(paths))
 
     @_storage_errors()
     def entries(self) -> dict[str, FileInfo]:
@@ -309,6 +357,25 @@ class Location:
             if isinstance(content, Exception) and not isinstance(content, FileNotFoundError):
                 raise content
         return [None if isinstance(content, Exception) else content for content in contents]
+
+    def try_read_whole(self) -> bytes | OSError:
+        """This file's bytes or its error, in one request."""
+        try:
+            with _storage_errors():
+                return self.fs.cat_file(self.path)
+        except OSError as error:
+            return error
+
+    @_storage_errors()
+    def read_range(self, start: int, end: int) -> bytes:
+        """This file's bytes from `start` up to `end`, or to its own end."""
+        try:
+            content = self.fs.cat_file(self.path, start=start, end=end)
+        except Exception:
+            if start >= self.fs.size(self.path):  # servers refuse such a range
+                return b""
+            raise
+        return content[start:end] if len(content) > end - start else content  # a web server may ignore it
 
     def read_ranges(self, name: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
         """An object's bytes from each start up to each end."""
@@ -366,12 +433,28 @@ class Location:
                 self.fs.rm_file(self._below(name))
 
 
+def read_each(read: Callable[[Any], Result], files: Iterable[Location], local: bool) -> Iterator[Result]:
+    """`read` of each file, in order; many at once unless they are local."""
+    if local:
+        yield from map(read, files)
+        return
+    files = iter(files)
+    with ThreadPoolExecutor(32) as pool:
+        while some := list(islice(files, _BATCH)):
+            yield from pool.map(read, some)
+
+
 def _join(folder: str, name: str) -> str:
     return f"{folder}{name}" if not folder or folder.endswith("/") else f"{folder}/{name}"
 
 
 def _stamp(details: Mapping[str, Any]) -> str:
     return str(next(filter(None, map(details.get, _STAMPS)), ""))
+
+
+def is_wanted(path: str, suffixes: tuple[str, ...]) -> bool:
+    """Whether a file's name ends so, and neither it nor a folder on its path is hidden."""
+    return path.lower().endswith(suffixes) and not any(map(_is_ignored, path.split("/")))
 
 
 def _is_ignored(name: str) -> bool:

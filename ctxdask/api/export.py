@@ -21,9 +21,11 @@ from ctxdask.core.random import hash_order
 from ctxdask.fewshot.model import PER_IMAGE
 from ctxdask.formats.datasets import DATA_SET_FORMATS, Labels, Sample, flat_stems
 from ctxdask.formats.image_lookup import ImageLookup
+from ctxdask.formats.image_set import read_images
 from ctxdask.formats.images import decode_image, image_size, portable_image, stem
+from ctxdask.formats.listing import image_folder
 from ctxdask.formats.split import Split, load_split
-from ctxdask.fs import Location
+from ctxdask.fs import Location, is_file_fault
 
 if TYPE_CHECKING:
     from ctxdask.api.index import Index
@@ -50,7 +52,7 @@ def export_data_set(
     link: bool = False, index: PathLike | None = None,
 ) -> Exported:  # fmt: skip
     """Write the images that the truth covers, with one box for each object. `split` is `val`'s share."""
-    folder, target, layout = Location(locate(images)), Location(locate(to)), DATA_SET_FORMATS[format]
+    folder, target, layout = image_folder(locate(images)), Location(locate(to)), DATA_SET_FORMATS[format]
     _check_arguments(folder, target, split, link)
     paths, opened = [locate(path) for path in truth], ctxdask.open_index(index) if index else None
     data = load_split(folder.url, truth=paths, objects_only=True)
@@ -155,14 +157,14 @@ def _label_ids(data: Split, boxes: Boxes) -> Labels:
 def _copy_images(
     data: Split, stems: dict[int, str], pool: Path, link: bool, signatures: bool, notes: list[str]
 ) -> dict[int, _Copy]:
-    folder, failed = Location(str(data.folder)), {}
+    folder, failed = image_folder(str(data.folder)), {}
 
     def copy(position: int) -> _Copy | None:
-        path = data.images.paths[position]
-        (original,) = folder.try_read([path])
+        path, stamp = data.images.paths[position], data.images.stamps[position]
+        (original,) = read_images(folder, [path], [stamp])
         try:
             if isinstance(original, OSError):
-                if isinstance(original, FileNotFoundError | PermissionError):
+                if is_file_fault(original):
                     raise ImageError(str(original))
                 raise original
             # A reduced decoding finds a truncated file too, and is enough for a large one's signature.
@@ -173,8 +175,8 @@ def _copy_images(
             failed[position] = error
             return None
         file = pool / (stems[position] + suffix)
-        if link and content is original:
-            _link(file, Path(folder.path, path).resolve())
+        if link and content is original and (source := folder / path).is_local and source.is_file():
+            _link(file, Path(source.path).resolve())
         else:
             file.write_bytes(content)
         return _Copy(suffix, size, not content.startswith(original), _signature(rgb) if signatures else None)
@@ -244,8 +246,8 @@ def _divided(samples: list[Sample], groups: np.ndarray, share: float, notes: lis
 
 def _names_in(index: "Index", data: Split, chosen: Sequence[int]) -> dict[int, str]:
     """The index's name for each chosen image that it has. It may be of a folder above or below."""
-    lookup, folder = ImageLookup(index.listing), Location(str(data.folder)).path
-    places = {n: lookup.find(f"{folder}/{data.images.paths[n]}") for n in chosen}
+    lookup, folder = ImageLookup(index.listing), image_folder(str(data.folder))
+    places = {n: lookup.find((folder / data.images.paths[n]).path) for n in chosen}
     same = {
         n: index.listing.names[at]
         for n, at in places.items()

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from urllib.parse import unquote
 
@@ -12,6 +12,7 @@ import numpy as np
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import format_names
 from ctxdask.formats.annotations import normalize_name
+from ctxdask.formats.image_set import ARCHIVE_END
 from ctxdask.formats.images import ImageList, stem
 from ctxdask.fs import MAX_WHOLE_FILE_BYTES, Location
 
@@ -32,6 +33,10 @@ class ImageLookup:
         self._by_path, self._by_stem = _Index(images.paths, str), _Index(images.paths, stem)
         self._by_file = _Index(images.paths, _file_stem)
         self._by_number = _Index(images.paths, lambda path: _number(_file_stem(path)))
+        self._by_folder, self._by_member = (
+            _Index(images.paths, _folder_and_stem),
+            _Index(images.paths, _member),
+        )
 
     def find_all(self, spellings: Sequence[str], where: object) -> np.ndarray:
         """Each image's position, or -1."""
@@ -69,12 +74,25 @@ class ImageLookup:
                 return position
             if (position := self._by_stem.find(stem(tail))) != -1:
                 return position
+        if self._by_file.find(_file_stem(path)) != -1 and (rows := self._further_down(path)):
+            exact = [row for row in rows if _plain(self._images.paths[row]).endswith(f"/{parts[-1]}")]
+            return (exact or rows)[0] if len(exact or rows) == 1 else _SEVERAL
         for table, key in ((self._by_file, _file_stem(path)), (self._by_number, _number(_file_stem(path)))):
             if (position := table.find(key)) != -1:
                 # With a folder on both sides, and no common tail, val/1 is not train/1.
                 nested = position < 0 or "/" in self._images.names[position]
                 return position if len(parts) == 1 or not nested or self._ends_with(position, path) else -1
         return -1
+
+    def _further_down(self, path: str) -> list[int]:
+        """The images that this would name from one of their own folders, or from their archive."""
+        parts = [part for part in path.split("/") if part not in {"", ".."}]
+        if len(parts) > 1:
+            alike = self._by_folder.rows(_folder_and_stem(path))
+            if rows := [row for row in alike if self._ends_with(row, "/".join(parts))]:
+                return rows
+        tails = () if ARCHIVE_END.search(path) else (stem("/".join(parts[n:])) for n in range(len(parts)))
+        return next(filter(None, (list(self._by_member.rows(tail)) for tail in tails)), [])
 
     def _ends_with(self, position: int, path: str) -> bool:
         return position >= 0 and stem(_plain(self._images.paths[position])).endswith("/" + stem(path))
@@ -106,10 +124,13 @@ class _Index:
         order = np.argsort(hashes).astype(np.int32)
         return hashes[order].data, order.data
 
-    def find(self, key: str) -> int:
+    def rows(self, key: str) -> Iterator[int]:
         hashes, order = self._sorted
         rows = order[bisect_left(hashes, hash(key)) : bisect_right(hashes, hash(key))]
-        found = (row for row in rows if self._key(_plain(self._paths[row])) == key)
+        return (row for row in rows if self._key(_plain(self._paths[row])) == key)
+
+    def find(self, key: str) -> int:
+        found = self.rows(key)
         position = next(found, -1)
         return position if next(found, None) is None else _SEVERAL
 
@@ -124,6 +145,15 @@ def _plain(path: str) -> str:
 
 def _file_stem(path: str) -> str:
     return stem(path.rpartition("/")[2])
+
+
+def _folder_and_stem(path: str) -> str:
+    return stem("/".join(path.split("/")[-2:]))
+
+
+def _member(path: str) -> str:
+    """The path within its archive, if it leads through one."""
+    return stem(ARCHIVE_END.split(path, 1)[-1].removeprefix("/"))
 
 
 def _number(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from ctxdask.core.errors import ImageError, InputError, StoreError
 from ctxdask.core.messages import format_names, pluralize
 from ctxdask.formats.annotations import Annotations, Placed
 from ctxdask.formats.compact import bincount32, same_image_pairs, spread_sample
+from ctxdask.formats.image_set import image_file
 from ctxdask.formats.images import ImageList, image_size
-from ctxdask.fs import Location, UnreadableError, with_retries
+from ctxdask.fs import Location, is_file_fault, read_each, with_retries
 
 NOMINAL_SIDE = 1000
 
@@ -42,10 +44,10 @@ class ImageSizes:
     def of(self, positions: np.ndarray) -> np.ndarray:
         """(n, 2) sizes of these images; 0 where none is known."""
         if self.folder and len(unread := np.unique(positions[self._unread[positions]])):
-            paths = [self.images.paths[n] for n in unread]
-            real: np.ndarray = np.fromiter(
-                self.folder.map(_read_size, paths), np.dtype((np.float32, 2)), len(paths)
-            )
+            paths, stamps = self.images.paths.take(unread), self.images.stamps.take(unread)
+            files = map(partial(image_file, self.folder), paths, stamps)
+            sizes = read_each(_read_size, files, self.folder.all_local(paths))
+            real: np.ndarray = np.fromiter(sizes, np.dtype((np.float32, 2)), len(paths))
             self.known[unread] = np.where(real > 0, real, self.known[unread])
             self._unread[unread] = False
         return self.known[positions].astype(float)
@@ -56,8 +58,10 @@ def _read_size(file: Location) -> tuple[int, int]:
         try:
             with file.open_header() as opened:
                 return image_size(opened)
-        except (ImageError, PermissionError, FileNotFoundError, UnreadableError):  # the job records these
-            return 0, 0
+        except (ImageError, OSError) as error:
+            if isinstance(error, OSError) and not is_file_fault(error):
+                raise
+            return 0, 0  # the job records it
 
     try:
         return with_retries(read)

@@ -13,8 +13,9 @@ from ctxdask.core.boxes import CORNERS
 from ctxdask.core.errors import ImageError, InputError, StoreError
 from ctxdask.formats.annotations import label_key
 from ctxdask.formats.image_lookup import ImageLookup
+from ctxdask.formats.image_set import image_file
 from ctxdask.formats.images import MAX_FILE_BYTES, ImageList
-from ctxdask.formats.listing import list_images
+from ctxdask.formats.listing import image_folder, list_images
 from ctxdask.formats.sizes import ImageSizes
 from ctxdask.fs import Location
 from ctxdask.pipeline.query import frames, output_at, result_reader
@@ -48,7 +49,7 @@ class Collection:
                 raise
         else:
             return cls(_existing(index.folder), index.listing, index, found)
-        folder = Location(stores[0].attributes("images")["folder"])
+        folder = image_folder(stores[0].attributes("images")["folder"])
         advice = f"ctxdask index {shlex.quote(str(folder))} collection && ctxdask review collection"
         if found is None:
             raise StoreError(f"{path} has no finds to judge, and no deep features to search. Run: {advice}")
@@ -91,8 +92,10 @@ class Collection:
         return int(width) or 1, int(height) or 1
 
     def read(self, name: str) -> bytes:
+        position = self._position(name)
+        file = image_file(self.folder, self.listing.paths[position], self.listing.stamps[position])
         try:
-            return (self.folder / self.listing.paths[self._position(name)]).read_bytes(MAX_FILE_BYTES)
+            return file.read_bytes(MAX_FILE_BYTES)
         except InputError as error:
             raise ImageError(str(error)) from None
 
