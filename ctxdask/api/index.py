@@ -53,7 +53,12 @@ class Index:
     def __init__(self, stored: StoredIndex, repeated: bool = True) -> None:
         self._reader = IndexReader(stored, repeated)
         self._loader = ExampleLoader(self._reader)
-        self.names, self.folder = self._reader.names, Location(stored.catalog.folder)
+        self.names = self._reader.names
+
+    @property
+    def folder(self) -> Location:
+        """The images' folder, manifest or shards."""
+        return self._reader.folder
 
     def __len__(self) -> int:
         return len(self.names)
@@ -106,15 +111,17 @@ class Index:
         self, truth: Sequence[PathLike], images: PathLike | None = None, complete: bool = False
     ) -> list[LabelledImage]:
         """Any truth, verdicts included, on the images of a folder or else on the index's own."""
+        from ctxdask.formats.image_set import image_file
+        from ctxdask.formats.listing import image_folder
         from ctxdask.formats.split import load_split
 
         folder, listing = (locate(images), None) if images else (self.folder.url, self.listing)
         split = load_split(folder, truth=list(map(locate, truth)), listing=listing)
         assert split.truth is not None
-        examples = []
+        examples, root, files = [], image_folder(folder), split.images
         for position in np.flatnonzero(split.covered).tolist():
             name, boxes = split.images.names[position], boxes_of_image(split.truth, position)
-            image = Location(folder) / split.images.paths[position] if images else name
+            image = image_file(root, files.paths[position], files.stamps[position]) if images else name
             labels, whole = [split.labels[n] for n in boxes.label], complete and not split.partial[position]
             if (len(boxes) or whole) and (images or name in self):
                 examples.append(

@@ -15,6 +15,7 @@ from ctxdask.core.settings import validated
 from ctxdask.detectors.loader import Detector
 from ctxdask.execution.preflight import WorkerRequirements
 from ctxdask.formats.conventions import Conventions
+from ctxdask.formats.listing import image_folder
 from ctxdask.formats.split import Split, load_split
 from ctxdask.fs import Location
 from ctxdask.localize.settings import SearchSettings
@@ -217,7 +218,7 @@ def worker_requirements(plan: Plan) -> WorkerRequirements:
     objects = [
         (part.index.store.folder, "zarr.json")
         if part.index
-        else (Location(str(part.split.folder)), part.split.images.paths[0])
+        else (image_folder(str(part.split.folder)), part.split.images.paths[0])
         for part in plan.parts.values()
     ]
     return WorkerRequirements((*objects, (plan.output.folder, ".ctxdask")))

@@ -11,7 +11,7 @@ from ctxdask.core.errors import StoreError
 from ctxdask.core.paths import PathLike
 from ctxdask.execution import cluster
 from ctxdask.execution.runner import Runner
-from ctxdask.fs import Location
+from ctxdask.formats.listing import image_folder
 from ctxdask.pipeline.build_index import build_index
 from ctxdask.pipeline.metrics import Metrics
 from ctxdask.pipeline.plan import Plan
@@ -58,7 +58,7 @@ def execute(
     with _running(plan, client, scheduler, workers, verify) as runner:
         metrics = run_stages(runner, plan)
         plan.output.folder.write_json(METRICS, metrics)
-        folders = {name: Location(str(part.split.folder)) for name, part in plan.parts.items()}
+        folders = {name: image_folder(str(part.split.folder)) for name, part in plan.parts.items()}
         update_report(runner, folders, metrics)
     return metrics
 

@@ -9,6 +9,7 @@ import numpy as np
 from ctxdask.execution.partitioned import ROWS_PER_IMAGE, Partitioned
 from ctxdask.execution.runner import Manifests
 from ctxdask.formats.images import ImageList
+from ctxdask.formats.listing import image_folder
 from ctxdask.fs import Location
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.extract.read import ImageFile, image_files
@@ -56,7 +57,7 @@ class BlockedDataset:
 
     @property
     def folder(self) -> Location:
-        return Location(str(self.part.split.folder))
+        return image_folder(str(self.part.split.folder))
 
     def files(self, places: Iterable[int]) -> list[ImageFile]:
         return image_files(self.part.split.images, places)

@@ -81,8 +81,16 @@ class IndexReader:
     def size(self, position: int) -> tuple[int, int]:
         return int(self.columns["width"][position]), int(self.columns["height"][position])
 
+    @cached_property
+    def folder(self) -> Location:
+        from ctxdask.formats.listing import image_folder  # a query seldom needs it, or Pillow
+
+        return image_folder(self.index.catalog.folder)
+
     def file(self, position: int) -> Location:
-        return Location(self.index.catalog.folder) / self.columns["path"][position]
+        from ctxdask.formats.image_set import image_file
+
+        return image_file(self.folder, self.columns["path"][position], self.columns["stamp"][position])
 
     @cached_property
     def background(self) -> Fitted:

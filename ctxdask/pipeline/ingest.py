@@ -12,6 +12,7 @@ import numpy as np
 
 from ctxdask.execution.runner import BlockStage, Runner
 from ctxdask.formats.images import ImageList
+from ctxdask.formats.listing import image_folder
 from ctxdask.fs import Location
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
@@ -108,7 +109,9 @@ def _block_size(images: int, deep_cells: int | None) -> int:
 def _list_folder(runner: Runner, store: Store, part: SplitPlan, plan: Plan, moved: bool) -> _ImageTable:
     """New, changed and retried images go into new blocks; their old rows stop being live."""
     images = part.split.images
-    placed = _place_stored_blocks(runner, store, images, Location(str(part.split.folder)) if moved else None)
+    placed = _place_stored_blocks(
+        runner, store, images, image_folder(str(part.split.folder)) if moved else None
+    )
     earlier = {number: len(positions) for number, (_, positions) in placed.items()}
     new = np.setdiff1d(np.arange(len(images.names)), np.concatenate([[-1], *(p for _, p in placed.values())]))
     size = plan.block_size or _block_size(len(new), plan.deep_cells)
@@ -154,10 +157,10 @@ def ingest(runner: Runner, plan: Plan, name: str) -> BlockedDataset:
     runner.create(store)
     for manifest in list(store.group("images").manifests().values())[:1]:
         store = replace(store, capacity=manifest.capacity)
-    folder, before = Location(str(part.split.folder)), store.attributes("images")
+    folder, before = image_folder(str(part.split.folder)), store.attributes("images")
     where = {
         "folder": str(folder),
-        "resolved": str(folder) if "://" in folder.url else os.path.realpath(folder.url),
+        "resolved": str(folder / "").rstrip("/") if "://" in folder.url else os.path.realpath(folder.path),
     }
     if part.index:
         where["index"] = str(part.index.store.folder.parent)

@@ -9,7 +9,9 @@ import pandas as pd
 
 from ctxdask.core.boxes import CORNERS, boxes_of_image
 from ctxdask.core.errors import ImageError
+from ctxdask.formats.image_set import read_images
 from ctxdask.formats.images import decode_image
+from ctxdask.formats.listing import image_folder
 from ctxdask.fs import Location
 from ctxdask.pipeline.inference import Model
 from ctxdask.store.images import live_images
@@ -22,14 +24,14 @@ class ImageSource:
 
     def __init__(self, store: Store, names: Iterable[str], folder: Location | None = None) -> None:
         """The store's own record of the `folder` has no secrets, so a signed URL must be given again."""
-        self._store, self._folder = store, folder or Location(store.attributes("images")["folder"])
+        self._store, self._folder = store, folder or image_folder(store.attributes("images")["folder"])
         wanted = set(names)
         self.rows = {
             row.name: row for row in islice((r for r in live_images(store) if r.name in wanted), len(wanted))
         }
 
     def pixels(self, name: str) -> np.ndarray:
-        (content,) = self._folder.try_read([self.rows[name].path])
+        (content,) = read_images(self._folder, [self.rows[name].path], [self.rows[name].stamp])
         if isinstance(content, Exception):
             raise ImageError(f"{name} cannot be read: {content}")
         return decode_image(content)

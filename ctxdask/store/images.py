@@ -13,6 +13,7 @@ from ctxdask.store.root import Store
 class StoredImage(NamedTuple):
     name: str
     path: str  # below the image folder
+    stamp: str
     block: Block
     slot: int
 
@@ -26,10 +27,10 @@ def live_images(store: Store) -> Iterator[StoredImage]:
     """The images of the latest job, block by block."""
     table = store.group("images")
     for block, manifest in sorted(table.manifests().items()):
-        rows = table.read(block, ("name", "path", "live"), manifest)
+        rows = table.read(block, ("name", "path", "stamp", "live"), manifest)
         names, paths = rows["name"].tolist(), rows["path"].tolist()
         for slot in np.flatnonzero(rows["live"]).tolist():
-            yield StoredImage(names[slot], paths[slot], block, slot)
+            yield StoredImage(names[slot], paths[slot], str(rows["stamp"][slot]), block, slot)
 
 
 def failed_images(store: Store) -> Iterator[tuple[str, str]]:
