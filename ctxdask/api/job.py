@@ -52,7 +52,8 @@ class Data(Settings):
     """A set of images, with what is known of them."""
 
     images: PathText | None = None
-    """The image folder, or its URL. Beside `index`, it says where that index's images have moved."""
+    """The image folder, a CSV or Parquet manifest, or tar or zip shards such as `shards/*.tar`, by path or
+    URL. Beside `index`, it says where that index's images have moved."""
     index: PathText | None = None
     """In place of `images`: what `ctxdask index` made, or another job's output. It is only read."""
     truth: Paths = ()

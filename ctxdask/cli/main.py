@@ -13,6 +13,8 @@ from ctxdask.core.errors import CtxdaskError
 from ctxdask.core.messages import printable, redact
 from ctxdask.store.schema import TABLES
 
+_IMAGES = "a folder, a CSV or Parquet manifest, or tar or zip shards, as in 'shards/*.tar'"
+
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
@@ -51,8 +53,8 @@ def _parser() -> argparse.ArgumentParser:
         )
         parser.add_argument("--to", metavar="PATH", help="a new file to write; for voc and yolo, a folder")
 
-    index = command("index", "index a folder of images once, for any number of searches and jobs")
-    index.add_argument("images", metavar="IMAGES")
+    index = command("index", "index a collection of images once, for any number of searches and jobs")
+    index.add_argument("images", metavar="IMAGES", help=_IMAGES)
     index.add_argument("output", metavar="OUTPUT")
     index.add_argument("--cells", type=_positive, metavar="N", help="on the longer side; default 40")
     index.add_argument("--network", metavar="NAME", help="a DINOv2 on the Hugging Face hub, or a folder")
@@ -75,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
         "--label", action="append", default=[], metavar="L", help="the example's name, or the labels to find"
     )
     search.add_argument(
-        "--images", metavar="DIR", help="the folder of the truth's images; default: the index's"
+        "--images", metavar="DIR", help="the truth's images, as for `index`; default: the index's"
     )
     search.add_argument("--complete", action="store_true", help="the truth boxes every object in its images")
     search.add_argument(
@@ -95,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--truth", required=True, nargs="+", action="extend", metavar="PATH", help="a later verdict overrides"
     )
-    export.add_argument("--images", required=True, metavar="DIR")
+    export.add_argument("--images", required=True, metavar="DIR", help=_IMAGES)
     export.add_argument("--format", required=True, choices=["coco", "yolo", "voc"])
     export.add_argument("--to", required=True, metavar="DIR", help="a new or empty folder")
     export.add_argument("--split", type=float, metavar="SHARE", help="the share for validation, as in 0.2")
@@ -143,7 +145,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--detections", required=True, metavar="PATH")
     evaluate.add_argument("--list", metavar="FILE", help="only the images named in this file")
     evaluate.add_argument(
-        "--images", metavar="DIR", help="the image folder, for boxes in shares of the sides"
+        "--images", metavar="DIR", help="the images, as for `index`, for boxes in shares of the sides"
     )
     evaluate.add_argument("--names", metavar="FILE", help="label names, for files that hold only ids")
     evaluate.add_argument(

@@ -93,13 +93,13 @@ class KeyRangeStep:
                 break
         yield from in_batches(file for file in found if is_wanted(file.path, SUFFIXES))
         if more:
-            edges = sorted({found[-1].path, *self._edges(found[0].path, found[-1].path), self.until})
+            edges = sorted({found[-1].path, *self._edges(page[0].path, page[-1].path), self.until})
             yield from (KeyRangeStep(self.folder, after, until) for after, until in pairwise(edges))
 
     def _edges(self, first: str, last: str) -> list[str]:
         """Where the paths after `last` change in one character, from the earliest character on."""
         edges: list[str] = []
-        # All that was listed shares a prefix, so ranges that differ only far behind it would be small.
+        # A whole page shares a prefix, so ranges that differ only further on would be smaller than one.
         shared, finest = _shared_length(last, self.until), _shared_length(last, first)
         for length in range(shared + 1, finest + 2):
             edge = last[:length] + _LAST

@@ -147,6 +147,8 @@ class _MemberFile(Location):
 
     def size_and_stamp(self) -> tuple[int, str]:
         (member,) = find_members(self.archive, [self.inner])
+        if isinstance(member, OSError) and not is_file_fault(member):
+            raise member
         return (
             (0, "") if isinstance(member, OSError) else (member.size, member.stamp(version_of(self.archive)))
         )

@@ -16,7 +16,6 @@ from ctxdask.formats.image_set import ImageSet
 from ctxdask.formats.images import SUFFIXES
 from ctxdask.formats.shard_steps import ShardStep
 from ctxdask.formats.shards import ARCHIVES
-from ctxdask.fs import is_wanted
 
 MAX_CELL_CHARACTERS = 4096
 
@@ -46,7 +45,7 @@ _OTHER_FILES = (
     ".db",
     ".ini",
 )
-_NEEDS_CARE = re.compile(r"[\\:\0]|//|/\.|^[.~]|__MACOSX|@eaDir|\$RECYCLE|\.zarr")
+_NEEDS_CARE = re.compile(r"[\\:\0]|//|/\.|^[.~]")
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
 _ON_WINDOWS = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
@@ -117,7 +116,7 @@ def _byte_count(cell: str) -> int:
 
 
 def _path_reader(images: ImageSet) -> Callable[[str], str]:
-    """One spelling for each file: relative if it is below the manifest's folder. Empty if it is hidden."""
+    """One spelling for each file: relative if it is below the manifest's folder. Empty for a hidden one."""
     base = images.base
     real = os.path.realpath(base.path) if base.is_local else base.url
     roots = tuple(root.rstrip("/") + "/" for root in (base.path if base.is_local else base.url, real))
@@ -127,11 +126,7 @@ def _path_reader(images: ImageSet) -> Callable[[str], str]:
         path = _normalized(cell, real) if unusual else cell
         if path.startswith(roots):
             path = path.removeprefix(roots[0] if path.startswith(roots[0]) else roots[1])
-        if not unusual:
-            return path
-        # A hidden folder on the way to images elsewhere, such as ~/.cache, is no reason to pass them over.
-        outside = path.startswith("/") or "://" in path
-        return path if is_wanted(posixpath.basename(path) if outside else path, ("",)) else ""
+        return "" if unusual and posixpath.basename(path).startswith(".") else path
 
     return stored_path
 

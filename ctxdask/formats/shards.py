@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from ctxdask.core.errors import InputError
 from ctxdask.formats.compressed import MAX_EXPANSION
 from ctxdask.formats.images import MAX_FILE_BYTES, SUFFIXES
-from ctxdask.fs import Location, UnreadableError, is_file_fault, is_wanted
+from ctxdask.fs import Location, UnreadableError, is_wanted
 
 COMPRESSED_TAR = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst", ".tar.lz4")
 ARCHIVES = (".tar", ".zip", *COMPRESSED_TAR)
@@ -146,12 +146,14 @@ def _scanned(archive: Location, _version: tuple[int, str]) -> dict[str, Member]:
 
 def find_members(archive: Location, names: Sequence[str]) -> list[Member | OSError]:
     """Where these lie now. The last few archives are scanned only once."""
-    version = archive.size_and_stamp()
     try:
+        version = archive.size_and_stamp()
         with _ONE_SCAN_AT_A_TIME:
             members = _scanned(archive, version)
     except InputError as error:
         return [UnreadableError(str(error))] * len(names)
+    except OSError as error:
+        return [error] * len(names)
     return [members.get(name) or FileNotFoundError(f"{archive} holds no {name!r}") for name in names]
 
 
@@ -192,9 +194,8 @@ def _read_places(archive: Location, places: Sequence[Member | OSError]) -> Itera
                 try:
                     piece = archive.read_range(start, end)
                 except OSError as error:
-                    if not is_file_fault(error):
-                        raise
-                    piece = b""
+                    yield from [error] * (len(places) - row)
+                    return
             yield unpack(piece[place.start - start : place.start - start + place.length], place)
 
 

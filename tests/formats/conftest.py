@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from ctxdask.formats.split import load_split
+from tests.formats.bucket import bucket, s3_server  # noqa: F401
 
 
 class Files:
