@@ -73,7 +73,7 @@ def _as_os_error(error: Exception) -> OSError:
     """Storage clients have errors of their own, and their messages may hold a signed URL."""
     status = getattr(error, "status", None) or getattr(error, "status_code", None)
     forbidden = status in _REFUSALS or str(error).startswith("Forbidden")  # gcsfs has only the word
-    if forbidden or isinstance(error, zipfile.BadZipFile | zlib.error):
+    if forbidden or isinstance(error, zipfile.BadZipFile | zlib.error | UnicodeEncodeError):
         return UnreadableError(redact(str(error)))
     if not isinstance(error, OSError):
         return OSError(redact(f"{type(error).__name__}: {error}"))

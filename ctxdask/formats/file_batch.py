@@ -52,7 +52,7 @@ class FileBatch:
                 if not stamps[row]:
                     try:
                         status = os.stat(path if path[0] == "/" else root + path)
-                    except OSError:  # or the path is a URL or a member's
+                    except (OSError, UnicodeEncodeError):  # or the path is a URL or a member's
                         continue
                     sizes[row], stamps[row] = status.st_size, str(status.st_mtime or "")
         if rows := [row for row, stamp in enumerate(stamps) if not stamp]:

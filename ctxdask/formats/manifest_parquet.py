@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, count, groupby, repeat
+from itertools import accumulate, count, groupby, islice
 from typing import Any
 
 from ctxdask.core.errors import InputError
@@ -61,8 +61,8 @@ class ParquetStep:
         for batch in table.iter_batches(
             BATCH_FILES, self.groups, list(filter(None, names)), use_threads=False
         ):
-            cells = (_texts(batch[name]) if name else repeat("") for name in names)
-            yield from ((next(numbers), *row) for row in zip(*cells, strict=False))
+            paths, sizes, stamps = (_texts(batch[name]) if name else [""] * len(batch) for name in names)
+            yield from zip(islice(numbers, len(batch)), paths, sizes, stamps, strict=True)
 
 
 def _texts(column: Any) -> list[str]:
