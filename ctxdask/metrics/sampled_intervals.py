@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes
+from ctxdask.core.boxes import Boxes, Flag
 from ctxdask.core.random import keyed_rng
 from ctxdask.metrics.folds import units_of
 from ctxdask.metrics.intervals import Interval, bootstrap_gains
+from ctxdask.metrics.matching import objects
 from ctxdask.metrics.spans import Target
 
 MOST_IMAGES, MOST_BOXES = 20_000, 600_000  # in the bootstrap; the boxes are the truth's and one table's
 _RUNS, _SHORTEST_RUN = 100, 8
-_FEWEST_OBJECTS = 20  # of a label in the sample, for a bootstrap to show its spread
+_FEWEST_GROUPS = 50  # that hold a label in the sample, for a bootstrap to show its spread
 
 
 class Runs(NamedTuple):
@@ -49,13 +50,13 @@ def sampled_interval(
     """
     n_images, n_labels, units = len(groups), len(gains), units_of(groups)
     draws = bootstrap_gains(truth, before, after, n_images, n_labels, target.rule, seed, None, groups)
-    sampled, wanted = Target.of(truth, n_images, n_labels, target.rule).wanted, np.maximum(target.wanted, 1)
-    enough = sampled >= np.clip(sampled.max(), 1, _FEWEST_OBJECTS)
+    truth = objects(truth, target.rule)
+    truth = truth[truth.flag == Flag.COUNTED]
+    sampled, wanted = np.bincount(truth.label, minlength=n_labels), np.maximum(target.wanted, 1)
+    holding = np.bincount(np.unique([truth.label, units.first[truth.image]], axis=1)[0], minlength=n_labels)
+    enough = holding >= np.clip(holding.max() / 2, 1, _FEWEST_GROUPS)
     shown = enough & ~np.isnan(draws).all(axis=0)
-    lowest, note = (
-        0.0 if before is None else -1.0,
-        units.note and f"In the sample for the intervals: {units.note}",
-    )
+    lowest = 0.0 if before is None else -1.0
     if not shown.any():
         return Interval((lowest, 1.0), np.full((n_labels, 2), np.nan)), "The intervals' sample has no object."
     errors = draws[:, shown] - np.nanmean(draws[:, shown], axis=0)
@@ -66,7 +67,7 @@ def sampled_interval(
     spread[:, shown] = np.where(np.isnan(errors), spread[:, shown], errors)
     interval = Interval.of(np.clip(gains + spread, lowest, 1))
     interval.labels[~shown] = np.nan
-    return interval, note
+    return interval, units.note and f"In the sample for the intervals: {units.note}"
 
 
 def _variance_ratio(share: np.ndarray, unit: np.ndarray, run: np.ndarray) -> np.ndarray:
