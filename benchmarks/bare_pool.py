@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from harness import split_of
 
 from ctxdask.core.boxes import Boxes, boxes_of_image
 from ctxdask.core.fitted import Fitted, Step
@@ -78,7 +79,7 @@ def run_bare(plan: Plan, cells: int, workers: int) -> np.ndarray:
     """Do both jobs, and return the rescored scores, best first."""
     assert plan.rescore is not None
     assert plan.search is not None
-    shared.update({name: part.split for name, part in plan.parts.items()}, per_image=plan.search.per_image)
+    shared.update({name: split_of(plan, name) for name in plan.parts}, per_image=plan.search.per_image)
     train = shared["train"]
     spec = registry.FeatureSpec("sift", cells, plan.search.words)
     sampled = sorted(hash_order(train.images.names, plan.seed, "vocabulary")[: registry.SIFT.sample_images])

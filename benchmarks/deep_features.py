@@ -10,11 +10,10 @@ from tempfile import TemporaryDirectory
 import cv2
 import numpy as np
 import psutil
-from harness import Bench, on_cluster, parse_arguments, points, print_table
+from harness import Bench, on_cluster, parse_arguments, plan_of, points, print_table, split_of
 from threadpoolctl import threadpool_limits
 
 import ctxdask
-from ctxdask.api.planning import make_plan
 from ctxdask.api.run import make_index
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.scene import grid_shape
@@ -124,7 +123,7 @@ def accuracy(bench: Bench) -> Iterator[Sequence[str]]:
         names = (bench.data / f"voc2007/ImageSets/Main/{part}.txt").read_text().split()[:IMAGES]
         job[f"{section}__list"] = str(bench.work / f"deep-features-{part}.txt")
         (bench.work / f"deep-features-{part}.txt").write_text("\n".join(names))
-    val = make_plan(bench.job("voc2007-rescore", **job)).parts["apply"].split
+    val = split_of(plan_of(bench.job("voc2007-rescore", **job)), "apply")
     del job["apply__list"]
     bench.run("voc2007-rescore", **job, apply=None)
     output = bench.work / "deep-features"

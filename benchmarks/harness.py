@@ -14,8 +14,14 @@ from typing import Any
 import distributed
 
 import ctxdask
+from ctxdask.api.planning import make_plan
 from ctxdask.api.run import execute
 from ctxdask.execution.cluster import local_client
+from ctxdask.execution.dry_run import pending_stages
+from ctxdask.formats.split import Split, load_split
+from ctxdask.pipeline.listing import listing
+from ctxdask.pipeline.plan import Plan
+from ctxdask.pipeline.query import output_at
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 CLASSICAL = {"rescore__features": "none", "search__features": "sift"}
@@ -66,6 +72,21 @@ class Bench:
 def on_cluster(arguments: argparse.Namespace) -> Iterator[Bench]:
     with local_client(arguments.workers) as client:
         yield Bench(arguments.data, arguments.work, client)
+
+
+def plan_of(job: ctxdask.Job) -> Plan:
+    """A job's settings and labels. Nothing is written."""
+    plans = []
+    pending_stages(output_at(job.locate(job.output)), lambda runner: plans.append(make_plan(runner, job)))
+    return plans[0]
+
+
+def split_of(plan: Plan, part: str) -> Split:
+    """A part's inputs in memory. Its labels begin with the plan's."""
+    index, request = plan.parts[part].index, plan.parts[part].inputs.request
+    split = load_split(**vars(request), listing=listing(index.catalog.columns) if index else None)
+    others = set(split.labels).intersection(plan.only_labels or split.labels).difference(plan.labels)
+    return split.with_labels([*plan.labels, *sorted(others)])
 
 
 def seconds_each(function: Callable, items: Sequence) -> float:

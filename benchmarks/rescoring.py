@@ -8,12 +8,21 @@ from typing import Any
 import cv2
 import numpy as np
 import pandas as pd
-from harness import Bench, gain, on_cluster, parse_arguments, points, print_table, seconds_each
+from harness import (
+    Bench,
+    gain,
+    on_cluster,
+    parse_arguments,
+    plan_of,
+    points,
+    print_table,
+    seconds_each,
+    split_of,
+)
 from rescoring_cues import few_training_images
 from rescoring_jobs import CONFIGS, indexed_job, table_as_coco
 
 import ctxdask
-from ctxdask.api.planning import make_plan
 from ctxdask.api.run import execute
 from ctxdask.core.boxes import boxes_of_image
 from ctxdask.formats.images import decode_image, image_size
@@ -82,7 +91,7 @@ def by_cue(reports: dict[str, dict[str, Any]]) -> None:
 
 def one_image(bench: Bench) -> None:
     """It needs the models of the parts `default` and `classical`."""
-    split, calls = split_of(bench, "NanoDet", "apply"), []
+    split, calls = inputs_of(bench, "NanoDet", "apply"), []
     for place, path in enumerate(split.images.paths[:10]):
         boxes = boxes_of_image(split.detections, place)
         rgb = decode_image(Path(str(split.folder), path).read_bytes())
@@ -105,12 +114,14 @@ def viewpoint(bench: Bench) -> None:
     print_table("Viewpoint alone, after Hoiem", SETS, [map(gain, results)])
 
 
-def split_of(bench: Bench, name: str, part: str) -> Split:
-    return make_plan(bench.job(CONFIGS[name])).parts[part].split
+def inputs_of(bench: Bench, name: str, part: str) -> Split:
+    return split_of(plan_of(bench.job(CONFIGS[name])), part)
 
 
 def few_images(bench: Bench, name: str, seed: int) -> dict[str, Any]:
-    names = np.random.default_rng(seed).choice(split_of(bench, name, "train").images.names, 20, replace=False)
+    names = np.random.default_rng(seed).choice(
+        inputs_of(bench, name, "train").images.names, 20, replace=False
+    )
     (listing := bench.work / "twenty.txt").write_text("\n".join(names))
     return {"output": f"{name}-twenty", "train__list": str(listing), "seed": seed}
 
@@ -121,7 +132,7 @@ def shuffled_images(bench: Bench, name: str, seed: int) -> dict[str, Any]:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     for part in ("train", "apply"):
-        split = split_of(bench, name, part)
+        split = inputs_of(bench, name, part)
         paths = [Path(str(split.folder), path) for path in split.images.paths]
         for path, other in zip(paths, np.random.default_rng(seed).permutation(len(paths)), strict=True):
             size = image_size(path.read_bytes())

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from harness import Bench, print_table
+from harness import Bench, plan_of, print_table, split_of
 from rescoring_jobs import examples_of, indexed_job, scorer_of
 
-from ctxdask.api.planning import make_plan
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.fitted import Fitted
 from ctxdask.core.scene import Example, TrainingSet
@@ -57,8 +56,8 @@ def gains(plan: Plan, training: TrainingSet, new: Sequence[Example]) -> np.ndarr
 def few_training_images(bench: Bench) -> None:
     def rows() -> Iterator[list[str]]:
         for name in ("DETR", "NanoDet"):
-            plan = make_plan(indexed_job(bench, name))
-            new, names = examples_of(plan, "apply"), plan.parts["train"].split.images.names
+            plan = plan_of(indexed_job(bench, name))
+            new, names = examples_of(plan, "apply"), split_of(plan, "train").images.names
             for count in (100, 500):
                 found = []
                 for seed in range(SEEDS):

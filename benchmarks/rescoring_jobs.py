@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from harness import Bench
+from harness import Bench, plan_of, split_of
 
 import ctxdask
-from ctxdask.api.planning import make_plan
 from ctxdask.api.run import make_index
 from ctxdask.core.boxes import CORNERS, Boxes, boxes_of_image
 from ctxdask.core.scene import SIGNATURE, Example
 from ctxdask.metrics.comparison import Comparison, Scorer
-from ctxdask.pipeline.indexed import index_blocks
+from ctxdask.pipeline.indexed import whole_index
 from ctxdask.pipeline.plan import Plan
 
 CONFIGS = {
@@ -33,26 +32,26 @@ def indexed_job(bench: Bench, name: str, **overrides: Any) -> ctxdask.Job:
 
 def examples_of(plan: Plan, part: str, names: list[str] | None = None) -> list[Example]:
     """A part's images, or some of them, in name order."""
-    split, wanted, examples = plan.parts[part].split, set(names or ()), []
-    for block in index_blocks(plan.parts[part].index, split.images):
-        slots = [slot for slot in block.live if not names or block.names[slot] in wanted]
-        for slot, scene in zip(slots, block.scenes([*plan.rescore.layers, SIGNATURE], slots), strict=True):
-            boxes = (
-                boxes_of_image(table, block.positions[slot]) for table in (split.truth, split.detections)
-            )
+    split, wanted, examples = split_of(plan, part), set(names or ()), []
+    place = {name: n for n, name in enumerate(split.images.names) if not names or name in wanted}
+    for block in whole_index(plan.parts[part]).blocks.values():
+        live = np.flatnonzero(block.read("images", ["live"])["live"]).tolist()
+        slots = [slot for slot in live if block.names[slot] in place]
+        for scene in block.scenes([*plan.rescore.layers, SIGNATURE], slots):
+            boxes = (boxes_of_image(table, place[scene.name]) for table in (split.truth, split.detections))
             examples.append(Example(scene, *boxes))
     return sorted(examples, key=lambda example: example.scene.name)
 
 
 def scorer_of(plan: Plan, protocol: str) -> Scorer:
-    split, rule = plan.parts["apply"].split, plan.rule.model_copy(update={"protocol": protocol})
+    split, rule = split_of(plan, "apply"), plan.rule.model_copy(update={"protocol": protocol})
     return Scorer(split.truth, plan.labels, rule, split.covered, np.arange(len(split.images)), plan.seed)
 
 
 def table_as_coco(job: ctxdask.Job, name: str) -> Comparison:
     """A finished job's table under the COCO protocol."""
-    plan, rows = make_plan(job), ctxdask.table(job.output, name)
-    split = plan.parts["apply"].split
+    plan, rows = plan_of(job), ctxdask.table(job.output, name)
+    split = split_of(plan, "apply")
     label, image = pd.Index(plan.labels), pd.Index(split.images.names)
     after = Boxes.of(rows[CORNERS], label.get_indexer(rows.label), rows.score, image.get_indexer(rows.image))
     return scorer_of(plan, "coco").compare(after, split.detections, calibrated=False)

@@ -18,13 +18,13 @@ from scale import JOB, fit_model, write_collection
 
 from ctxdask.fs import Location
 
-BLOCK = 250
-SIZES = (1000, 2000)
+BLOCK = 1500  # about what a large collection has
+SIZES = (3000, 6000)
 
 
 def requests_made(processes: tools.Processes, server, s3, model: Path, count: int) -> Counter[str]:
     folder = processes.folder / str(count)
-    write_collection(folder, count)
+    write_collection(folder, 0, count)
     s3.put(str(folder / "images"), f"bucket/{count}/images", recursive=True)
     (folder / "job.toml").write_text(JOB)
     keys = {
@@ -55,9 +55,9 @@ def main() -> None:
         s3 = processes.use_s3(port, "secret")
         s3.mkdir("bucket")
         few, many = (requests_made(processes, server, s3, work / "fitted", count) for count in SIZES)
-        blocks = (SIZES[1] - SIZES[0]) / BLOCK
-        rows = ([kind, f"{(many[kind] - few[kind]) / blocks:.0f}"] for kind in sorted(many))
-        print_table(f"For each further block of {BLOCK} images", ["Request", "Count"], rows)
+        each = {kind: (many[kind] - few[kind]) / (SIZES[1] - SIZES[0]) for kind in sorted(many)}
+        rows = ([kind, f"{BLOCK * count:.0f}", f"{256 * count:.1f}"] for kind, count in each.items())
+        print_table("Further requests", ["Request", f"For a block of {BLOCK:,}", "For 256 images"], rows)
         os.environ.update(processes.environment)
         images = Location(f"s3://bucket/{SIZES[0]}/images")
         names = list(images.entries())[:160]

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from harness import CLASSICAL, Bench, parse_arguments, print_table
+from harness import CLASSICAL, Bench, parse_arguments, plan_of, print_table, split_of
 from threadpoolctl import threadpool_limits
 
-from ctxdask.api.planning import make_plan
 from ctxdask.core.boxes import Boxes, boxes_of_image
 from ctxdask.core.fitted import run_steps
 from ctxdask.core.random import hash_order, keyed_rng
@@ -28,7 +27,7 @@ METHODS = {"rescore": rescore_training, "search": search_training}
 
 def sample_of(plan: Plan) -> TrainingSet:
     assert plan.rescore is not None
-    split, spec = plan.parts["train"].split, FeatureSpec()
+    split, spec = split_of(plan, "train"), FeatureSpec()
     places = sorted(hash_order(split.images.names, plan.seed, "benchmark")[:IMAGES])
     files = [(split.images.names[p], Path(split.folder, split.images.paths[p]).read_bytes()) for p in places]
     vocabulary = fit_vocabulary(
@@ -88,7 +87,7 @@ def cost(case: tuple) -> list[str]:
 
 def main() -> None:
     arguments = parse_arguments(__doc__, list(METHODS))
-    plan = make_plan(Bench(arguments.data, arguments.work).job("voc2007-rescore", **CLASSICAL))
+    plan = plan_of(Bench(arguments.data, arguments.work).job("voc2007-rescore", **CLASSICAL))
     cv2.setNumThreads(1)
     with threadpool_limits(1):
         usual = sample_of(plan)

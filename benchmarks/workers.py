@@ -7,11 +7,10 @@ import cv2
 import numpy as np
 import pandas as pd
 from bare_pool import run_bare
-from harness import CLASSICAL, Bench, parse_arguments, print_table
+from harness import CLASSICAL, Bench, parse_arguments, plan_of, print_table
 from threadpoolctl import threadpool_limits
 
 import ctxdask
-from ctxdask.api.planning import make_plan
 from ctxdask.api.run import execute
 from ctxdask.pipeline.query import output_at
 
@@ -28,8 +27,8 @@ def on_workers(job: ctxdask.Job, count: int) -> dict[str, float]:
 
 def in_bare_pool(job: ctxdask.Job, count: int) -> float:
     cells = ctxdask.open(job.output)["model/sift"].attrs["info"]["cells"]
-    started = time.perf_counter()
-    scores = run_bare(make_plan(job), cells, count)
+    plan, started = plan_of(job), time.perf_counter()
+    scores = run_bare(plan, cells, count)
     seconds = time.perf_counter() - started
     np.testing.assert_array_equal(scores, ctxdask.table(job.output, "rescored").score)
     return seconds

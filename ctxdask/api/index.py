@@ -71,7 +71,7 @@ class Index:
         """The images as `load_split` takes them."""
         from ctxdask.pipeline.listing import listing
 
-        return listing(self._reader.index)
+        return listing(self._reader.index.catalog.columns)
 
     def _position(self, name: str) -> int:
         if (position := self._reader.position(name)) is None:

@@ -99,9 +99,9 @@ class Job(Settings):
     """A fitted model.zarr, in place of [train]."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides every sample and fold."""
-    block_size: Annotated[int, Field(ge=1, le=256)] | None = None
-    """Images per task; results do not depend on it. The default is 256, or fewer on a small set or a
-    fine grid."""
+    block_size: Annotated[int, Field(ge=1, le=2048)] | None = None
+    """Images per task; results do not depend on it. The default is 1,536, or 256 with deep features,
+    and fewer on a small set or a fine grid."""
     image_timeout: Annotated[float, Field(gt=0, le=86400)] = 120
     """Seconds after which an image, or the detector on it, counts as hung."""
     network: PathText | None = None

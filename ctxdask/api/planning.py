@@ -4,31 +4,30 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from ctxdask.api.job import Data, Job
-from ctxdask.core.boxes import Flag
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import did_you_mean
 from ctxdask.core.paths import PathLike, locate
 from ctxdask.core.settings import validated
 from ctxdask.detectors.loader import Detector
-from ctxdask.execution.preflight import WorkerRequirements
+from ctxdask.execution.runner import Runner
 from ctxdask.formats.conventions import Conventions
-from ctxdask.formats.listing import image_folder
-from ctxdask.formats.split import Split, load_split
+from ctxdask.formats.split import Request, note_other_labels
 from ctxdask.fs import Location
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
-from ctxdask.pipeline.listing import listing
+from ctxdask.pipeline.inputs import Inputs, read_inputs
 from ctxdask.pipeline.models import StoredModel, finished_models, open_model_store
 from ctxdask.pipeline.plan import Plan, SplitPlan, needed_models
+from ctxdask.pipeline.reading import Wanted
 from ctxdask.pipeline.stored_index import StoredIndex
-from ctxdask.store.output import Output
 
 
-def _load(job: Job, name: str, data: Data, like: Conventions, index: StoredIndex | None) -> Split:
-    split = load_split(
+def _read(
+    runner: Runner, job: Job, name: str, like: Conventions, index: StoredIndex | None, deep: bool
+) -> Inputs:
+    data = job.sections[name]
+    request = Request(
         job.locate(data.images) if data.images else index.catalog.folder if index else None,
         truth=[job.locate(path) for path in data.truth],
         subset=data.list and job.locate(data.list),
@@ -36,40 +35,40 @@ def _load(job: Job, name: str, data: Data, like: Conventions, index: StoredIndex
         names=job.locate(data.names) if isinstance(data.names, str) else data.names,
         rename=data.rename,
         like=like,
-        listing=listing(index) if index else None,
     )
+    only_detected = job.search is None and not _detector(job, data)
+    inputs = read_inputs(runner, name, request, Wanted(job.labels, only_detected, data.group), index, deep)
     if job.rescore and job.rescore.detector:  # a function may give ids
         own = {str(n): label for n, label in data.names.items()} if isinstance(data.names, dict) else {}
-        split.conventions.function_names = own or like.function_names
-    return _with_images(split, f"[{name}]")
+        inputs.reading.conventions.function_names = own or like.function_names
+    _require_on_workers(runner, inputs)
+    return inputs
 
 
-def _with_images(split: Split, what: str) -> Split:
-    if not split.images.names:
-        raise InputError(f"{what} has no images: none were found in {split.folder}.")
-    for path in (path for path in split.images.paths if not path.isascii()):
-        if path.encode(errors="replace").decode() != path:
-            raise InputError(f"The name of the image {path!r} is not valid UTF-8. Rename it.")
-    return split
+def _require_on_workers(runner: Runner, inputs: Inputs) -> None:
+    seen = (
+        (inputs.index.store.folder, "zarr.json")
+        if inputs.index
+        else (inputs.folder, inputs.reading.example[1])
+    )
+    runner.needs = replace(runner.needs, objects=(*runner.needs.objects, seen))
 
 
-def _load_splits(
-    job: Job, models: dict[str, StoredModel], indexes: dict[str, StoredIndex]
-) -> dict[str, Split]:
+def _read_sets(runner: Runner, job: Job, models: dict[str, StoredModel], deep: bool) -> dict[str, Inputs]:
     """[apply] is read as [train] was, or as the model's [train] was."""
     about = next((models[name].about for name in ("rescore", "search") if name in models), {})
     like = Conventions(**about.get("conventions", {}), labels=about.get("labels", []))
-    splits = {}
-    for name, data in job.sections.items():
-        splits[name] = _load(job, name, data, like, indexes.get(name))
-        like = splits[name].conventions
-    return splits
+    sets, indexes = {}, _open_indexes(job)
+    for name in job.sections:
+        sets[name] = _read(runner, job, name, like, indexes.get(name), deep)
+        like = sets[name].reading.conventions
+    return sets
 
 
-def _training_labels(job: Job, train: Split, met: set[str]) -> tuple[str, ...]:
-    assert train.truth is not None
-    known = [train.labels[label] for label in np.unique(train.truth.label[train.truth.flag != Flag.REJECTED])]
-    if not known:
+def _training_labels(job: Job, sets: dict[str, Inputs]) -> tuple[str, ...]:
+    counts = [inputs.reading.counts for inputs in sets.values()]
+    met = {label for own in counts for label in own.truth + own.rejected + own.detections}
+    if not (known := sets["train"].reading.counts.truth):
         raise InputError("The truth under [train] holds no labelled box.")
     for label in job.labels or ():
         if label not in met:
@@ -108,45 +107,37 @@ def _model_labels(job: Job, models: dict[str, StoredModel]) -> tuple[str, ...]:
     return fitted
 
 
-def _part(job: Job, data: Data, split: Split, labels: tuple[str, ...]) -> SplitPlan:
-    name = job.rescore.detector if job.rescore and not data.detections else None
-    others = [
-        label for label in split.labels if label not in labels and label in (job.labels or split.labels)
-    ]
-    if others:
-        split.with_labels(labels)  # refuses detections of which none has a trained label
-    only_detected = job.search is None and name is None
-    split = split.with_labels([*labels, *others]).with_unchecked_ignored(only_detected=only_detected)
-    part = SplitPlan(
-        split, data.complete, None, {}, data.group or (job.train or data).group, data.replace_detections
-    )
-    if data.group and not any(part.group_names(range(len(split.images)))):
-        raise InputError(
-            f"`group` {data.group!r} matches no image's name, such as {split.images.names[0]!r}."
-        )
-    if name is None:
+def _detector(job: Job, data: Data) -> str | None:
+    return job.rescore.detector if job.rescore and not data.detections else None
+
+
+def _part(job: Job, data: Data, inputs: Inputs, labels: tuple[str, ...]) -> SplitPlan:
+    reading, detections = inputs.reading, inputs.reading.counts.detections
+    note_other_labels(detections, labels)  # refuses detections of which none has a trained label
+    notes = [*reading.notes, *note_other_labels(detections, job.labels or list(detections))]
+    group = data.group or (job.train or data).group
+    part = SplitPlan(inputs, data.complete, None, {}, group, data.replace_detections, notes)
+    if data.group and not reading.counts.facts["grouped"]:
+        raise InputError(f"`group` {data.group!r} matches no image's name, such as {reading.example[0]!r}.")
+    if (name := _detector(job, data)) is None:
         return part
     # HOG finds people, whatever the truth calls them.
     rename = {"person": labels[0]} if name == "hog" and len(labels) == 1 else {}
-    given = split.conventions.rename
-    rename |= {number: given.get(label, label) for number, label in split.conventions.function_names.items()}
+    given = reading.conventions.rename
+    rename |= {
+        number: given.get(label, label) for number, label in reading.conventions.function_names.items()
+    }
     return replace(part, detector=Detector(name, job.locate(".")), rename=rename | given)
 
 
-def _require_verdicts(job: Job, train: Split) -> None:
-    assert train.truth is not None
-    if job.rescore is not None and not (train.truth.flag == Flag.REJECTED).any():
+def _require_verdicts(job: Job, train: SplitPlan) -> None:
+    if job.rescore is not None and not any(
+        map(train.counts.rejected.get, job.labels or train.counts.rejected)
+    ):
         raise InputError(
             "With complete = false no detection is known to be false, so rescoring has nothing to learn "
             "from. Add verdicts of no, or label the training images completely."
         )
-
-
-def _with_training_category_ids(apply: SplitPlan, train: SplitPlan) -> SplitPlan:
-    """An unlabelled collection is exported under the categories that the truth had."""
-    ids = apply.split.source_ids
-    ids = ids | {kind: ids[kind] or train.split.source_ids[kind] for kind in ("categories", "classes")}
-    return replace(apply, split=replace(apply.split, source_ids=ids))
 
 
 def _open_indexes(job: Job) -> dict[str, StoredIndex]:
@@ -163,62 +154,37 @@ def _network(name: str | None, locate: Callable[[str], str]) -> str | None:
     return locate(name) if name and is_folder else name
 
 
-def index_plan(images: PathLike, output: PathLike, cells: int | None, network: str | None) -> Plan:
+def index_plan(runner: Runner, images: PathLike, cells: int | None, network: str | None) -> Plan:
     """The plan of `ctxdask index`, which has no labels."""
-    split = _with_images(load_split(locate(images)), "The index")
     search, defaults = validated(SearchSettings, {"cells": cells}, "index"), Job.model_fields
+    inputs = read_inputs(runner, "index", Request(locate(images)), Wanted(), None, deep=True)
+    _require_on_workers(runner, inputs)
     return Plan(
-        Output(Location(locate(output))), (), None, {"index": SplitPlan(split, False, None, {})}, None, None,
-        search, EvaluateSettings(), 0, None, defaults["image_timeout"].default, _network(network, locate),
+        runner.output, (), None, {"index": SplitPlan(inputs)}, None, None, search, EvaluateSettings(), 0,
+        None, defaults["image_timeout"].default, _network(network, locate),
     )  # fmt: skip
 
 
-def make_plan(job: Job) -> Plan:
+def make_plan(runner: Runner, job: Job) -> Plan:
     model = open_model_store(Location(job.locate(job.model))) if job.model else None
     models = finished_models(model) if model else {}
-    indexes = _open_indexes(job)
-    splits = _load_splits(job, models, indexes)
-    met = {label for split in splits.values() for label in split.labels}
-    labels = _model_labels(job, models) if model else _training_labels(job, splits["train"], met)
-    parts = {
-        name: replace(_part(job, data, splits.pop(name), labels), index=indexes.get(name))
-        for name, data in job.sections.items()
-    }
-    if job.train and not job.train.complete and (parts["train"].detector or job.train.detections):
-        _require_verdicts(job, parts["train"].split)
-    if len(parts) == 2:
-        parts["apply"] = _with_training_category_ids(parts["apply"], parts["train"])
-    if model and job.rescore is not None:
-        if parts["apply"].detector is None and parts["apply"].split.detections is None:
-            raise InputError("Rescoring needs `detections` under [apply], or a `detector`.")
-        if not models["rescore"].about["has_detections"]:
-            raise InputError(f"The model {job.model} was fitted without detections, so it has only priors.")
-    rule = job.evaluate
+    labels, rule = _model_labels(job, models) if model else (), job.evaluate
     if model and "evaluate" not in job.model_fields_set:
         rule = type(rule)(**models["rescore" if job.rescore is not None else "search"].about["rule"])
     named = job.search is not None and "network" in job.search.model_fields_set
-    output = Output(Location(job.locate(job.output)))
-    return Plan(
-        output,
-        labels,
-        job.labels,
-        parts,
-        model,
-        job.rescore,
-        job.search,
-        rule,
-        job.seed,
-        job.block_size,
-        job.image_timeout,
-        _network(job.network or (job.search.network if job.search and named else None), job.locate),
-    )
-
-
-def worker_requirements(plan: Plan) -> WorkerRequirements:
-    objects = [
-        (part.index.store.folder, "zarr.json")
-        if part.index
-        else (image_folder(str(part.split.folder)), part.split.images.paths[0])
-        for part in plan.parts.values()
-    ]
-    return WorkerRequirements((*objects, (plan.output.folder, ".ctxdask")))
+    network = _network(job.network or (job.search.network if job.search and named else None), job.locate)
+    plan = Plan(
+        runner.output, labels, job.labels, {}, model, job.rescore, job.search, rule, job.seed, job.block_size,
+        job.image_timeout, network,
+    )  # fmt: skip
+    sets = _read_sets(runner, job, models, deep=plan.deep_cells is not None)
+    labels = labels or _training_labels(job, sets)
+    parts = {name: _part(job, data, sets[name], labels) for name, data in job.sections.items()}
+    if job.train and not job.train.complete and (parts["train"].detector or job.train.detections):
+        _require_verdicts(job, parts["train"])
+    if model and job.rescore is not None:
+        if parts["apply"].detector is None and not parts["apply"].has_detections:
+            raise InputError("Rescoring needs `detections` under [apply], or a `detector`.")
+        if not models["rescore"].about["has_detections"]:
+            raise InputError(f"The model {job.model} was fitted without detections, so it has only priors.")
+    return replace(plan, labels=labels, parts=parts)

@@ -2,22 +2,24 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ctxdask.api import results
 from ctxdask.api.job import Job
-from ctxdask.api.planning import index_plan, make_plan, worker_requirements
+from ctxdask.api.planning import index_plan, make_plan
 from ctxdask.core.errors import StoreError
-from ctxdask.core.paths import PathLike
+from ctxdask.core.paths import PathLike, locate
 from ctxdask.execution import cluster
+from ctxdask.execution.preflight import WorkerRequirements
 from ctxdask.execution.runner import Runner
-from ctxdask.formats.listing import image_folder
+from ctxdask.fs import Location
 from ctxdask.pipeline.build_index import build_index
 from ctxdask.pipeline.metrics import Metrics
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.stages import repairing, run_stages
 from ctxdask.report.html import update_report
-from ctxdask.store.output import METRICS
+from ctxdask.store.output import METRICS, Output
 
 if TYPE_CHECKING:
     import xarray
@@ -54,13 +56,17 @@ def execute(
     workers: int | None = None, verify: bool = False,
 ) -> Metrics:  # fmt: skip
     """Run a job on a client, on a scheduler's address or on local workers, and return its metrics."""
-    plan = make_plan(job)
-    with _running(plan, client, scheduler, workers, verify) as runner:
-        metrics = run_stages(runner, plan)
-        plan.output.folder.write_json(METRICS, metrics)
-        folders = {name: image_folder(str(part.split.folder)) for name, part in plan.parts.items()}
-        update_report(runner, folders, metrics)
-    return metrics
+    with _running(job.locate(job.output), client, scheduler, workers, verify) as runner:
+
+        def stages() -> Metrics:
+            plan = _noted(runner, make_plan(runner, job))
+            metrics = run_stages(runner, plan)
+            plan.output.folder.write_json(METRICS, metrics)
+            update_report(runner, {name: part.inputs.folder for name, part in plan.parts.items()}, metrics)
+            return metrics
+
+        runner.output.refuse_foreign_files()
+        return repairing(runner, stages)
 
 
 def make_index(
@@ -69,34 +75,32 @@ def make_index(
     verify: bool = False,
 ) -> Metrics:  # fmt: skip
     """Index a folder's new and changed images, and return how many images it has and how many failed."""
-    plan = index_plan(images, output, cells, network)
-    with _running(plan, client, scheduler, workers, verify) as runner:
-        return repairing(runner, plan, lambda: build_index(runner, plan))
+    with _running(locate(output), client, scheduler, workers, verify) as runner:
+        runner.output.refuse_foreign_files(for_index=True)
+        return repairing(runner, lambda: build_index(runner, index_plan(runner, images, cells, network)))
+
+
+def _noted(runner: Runner, plan: Plan) -> Plan:
+    for name, part in plan.parts.items():
+        for note in part.notes:
+            runner.note(f"[{name}] {note}")
+    return plan
 
 
 @contextlib.contextmanager
 def _running(
-    plan: Plan, client: cluster.Client | None, scheduler: str | None, workers: int | None, verify: bool
+    folder: str, client: cluster.Client | None, scheduler: str | None, workers: int | None, verify: bool
 ) -> Iterator[Runner]:
-    """A runner that holds the output's lease, and connects to a cluster when it first needs one."""
-    requirements = worker_requirements(plan)
-    with contextlib.ExitStack() as stack:
-
-        def connect() -> cluster.Client:
-            return stack.enter_context(cluster.connected(requirements, client, scheduler, workers))
-
-        try:
-            plan.output.refuse_foreign_files(for_index="index" in plan.parts)
-            runner = Runner(
-                plan.output, stack.enter_context(plan.output.lease()), connect, requirements, verify
-            )
-            for name, part in plan.parts.items():
-                for note in part.split.notes:
-                    runner.note(f"[{name}] {note}")
+    """A runner that takes the output's lease, and connects to a cluster, when it first needs them."""
+    output = Output(Location(folder))
+    connect = partial(cluster.connected, client=client, scheduler=scheduler, workers=workers)
+    needs = WorkerRequirements(((output.folder, ".ctxdask"),))
+    try:
+        with contextlib.closing(Runner(output, output.lease(), connect, needs, verify)) as runner:
             yield runner
             runner.journal["finished"] = True
             runner.save_journal()
-        except OSError as error:
-            raise StoreError(
-                f"Storage failed: {error}. Finished blocks are kept; run again to resume."
-            ) from error
+    except OSError as error:
+        raise StoreError(
+            f"Storage failed: {error}. Finished blocks are kept; run again to resume."
+        ) from error

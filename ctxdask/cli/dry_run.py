@@ -1,20 +1,21 @@
 """What a job would do."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from ctxdask.api.job import Job
 from ctxdask.api.planning import make_plan
-from ctxdask.core.boxes import Flag
 from ctxdask.core.messages import pluralize
 from ctxdask.execution.dry_run import PendingStage, pending_stages
+from ctxdask.execution.runner import Runner
 from ctxdask.features import BACKBONES
+from ctxdask.fs import Location
 from ctxdask.pipeline.choice import MOST_IMAGES
 from ctxdask.pipeline.models import finished_models
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.stages import run_stages
+from ctxdask.store.output import Output
 
 # Seconds of one core and bytes stored, for a photograph of 500x375 with 20 labels.
 _DECODING = {"maps": (0.008, 36_000), "detector": (0.2, 0)} | {name: b.cost for name, b in BACKBONES.items()}
@@ -26,14 +27,16 @@ _BYTES_PER_DETECTION = 150
 
 def _label_counts(plan: Plan) -> Iterator[str]:
     columns = {
-        f"{name} {kind}": dict(
-            zip(part.split.labels, np.bincount(boxes.label[boxes.flag <= Flag.CROWD]).tolist(), strict=False)
-        )
+        f"{name} {kind}": counts
         for name, part in plan.parts.items()
-        for kind, boxes in (("truth", part.split.truth), ("detections", part.split.detections))
-        if boxes is not None
+        for kind, counts, is_given in (
+            ("truth", part.counts.truth, part.has_truth),
+            ("detections", part.counts.detections, part.has_detections),
+        )
+        if is_given
     }
-    labels = dict.fromkeys(label for part in plan.parts.values() for label in part.split.labels)
+    met = {label for counts in columns.values() for label in counts}
+    labels = [*plan.labels, *sorted(met.intersection(plan.only_labels or met).difference(plan.labels))]
     width = max(map(len, ["label", *labels]))
     yield "  ".join([f"{'label':<{width}}", *columns])
     for label in labels:
@@ -51,7 +54,7 @@ def _cost(plan: Plan, pending: list[PendingStage], more: bool) -> tuple[float, f
     work |= {"maps"} if "rescore" in jobs else set()
     work |= {"detector" for part in plan.parts.values() if part.detector}
     decoding, image_bytes = np.sum([_DECODING[kind] for kind in work], axis=0)
-    images = {name: len(part.split.images) for name, part in plan.parts.items()}
+    images = {name: part.counts.images for name, part in plan.parts.items()}
     groups = {group for stage in pending for group in stage.groups}
     unindexed = sum(count for name, count in images.items() if not plan.parts[name].index)
     from_scratch = bool(groups & work or (plan.model and groups & jobs.keys()))
@@ -62,20 +65,24 @@ def _cost(plan: Plan, pending: list[PendingStage], more: bool) -> tuple[float, f
         seconds += factor * _PER_APPLIED_IMAGE[job] * images.get("apply", 0)
         if from_scratch or job in groups:
             seconds += factor * _PER_TRAINING_IMAGE[job] * min(images.get("train", 0), MOST_IMAGES)
-    detections = sum(len(part.split.detections or ()) for part in plan.parts.values())
+    detections = sum(part.counts.detections.total() for part in plan.parts.values())
     return seconds, image_bytes * unindexed + _BYTES_PER_DETECTION * detections
 
 
 def describe(job: Job) -> Iterator[str]:
-    plan = make_plan(job)
-    plan.output.refuse_foreign_files()
+    output, plans = Output(Location(job.locate(job.output))), []
+    output.refuse_foreign_files()
+
+    def run(runner: Runner) -> None:
+        plans.append(make_plan(runner, job))
+        run_stages(runner, plans[0])
+
+    pending, more = pending_stages(output, run)
+    (plan,) = plans
     for name, part in plan.parts.items():
-        yield f"[{name}] has {pluralize(len(part.split.images), 'image')}."
-        yield from (f"  Note: {note}" for note in part.split.notes)
+        yield f"[{name}] has {pluralize(part.counts.images, 'image')}."
+        yield from (f"  Note: {note}" for note in part.notes)
     yield from ["", *_label_counts(plan), ""]
-    pending, more = pending_stages(
-        plan.output, lambda runner, output: run_stages(runner, replace(plan, output=output))
-    )
     if not pending:
         yield "Every stage is up to date."
         if any(part.detector and not part.detector.is_search for part in plan.parts.values()):

@@ -25,9 +25,10 @@ def pluralize(n: Any, noun: str, plural: str = "s") -> str:
     return f"{n:,} {noun}{'' if n == 1 else plural}"
 
 
-def format_names(names: Sequence[str], most: int = 5) -> str:
-    """The first few names, for a message."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+def format_names(names: Sequence[str], most: int = 5, total: int | None = None) -> str:
+    """The first few names, for a message. There are `total` in all, if `names` holds only the first."""
+    total = len(names) if total is None else total
+    more = f" and {total - most:,} more" if total > most else ""
     return ", ".join(repr(name[:100]) for name in names[:most]) + more
 
 

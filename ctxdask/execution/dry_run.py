@@ -1,6 +1,6 @@
 """Going through a job's stages without writing anything, to see which would run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from ctxdask.store.output import Output
 from ctxdask.store.root import Store
 
 # Later keys cover these groups' keys, not their data.
-_PREDICTABLE_GROUPS = ("images", "truth", "detections", "decoded", "summary")
+_PREDICTABLE_GROUPS = ("images", "truth", "detections", "image_ids", "decoded", "summary")
 _TASKS_TRIED = 8
 
 
@@ -64,6 +64,12 @@ class DryRunner(Runner):
 
     def retire_the_rest(self, given: Store | None) -> None: ...
 
+    def needs_results(self, title: str | None = None, groups: Collection[str] = ()) -> None:
+        self.pending += [PendingStage(title, set(groups))] if title else []
+        raise _StopDryRunError
+
+    def claim(self) -> None: ...
+
     def create(self, store: Store) -> None: ...
 
     def discard(self, damage: CorruptionError) -> None: ...
@@ -71,18 +77,18 @@ class DryRunner(Runner):
     def note(self, message: str) -> None: ...
 
 
-def pending_stages(
-    output: Output, run: Callable[[Runner, Output], object]
-) -> tuple[list[PendingStage], bool]:
+def pending_stages(output: Output, run: Callable[[Runner], object]) -> tuple[list[PendingStage], bool]:
     """The stages that `run` would do on a read-only `output`, and whether more may follow them."""
 
-    def no_cluster() -> Any:
+    def no_cluster(needs: object) -> Any:
         raise _StopDryRunError
 
     output = Output(replace(output.folder, read_only=True))
     runner = DryRunner(output, output.lease(), no_cluster)
     try:
-        run(runner, output)
+        run(runner)
     except _StopDryRunError:
         return runner.pending, True
+    finally:
+        runner.close()
     return runner.pending, False

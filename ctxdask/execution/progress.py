@@ -16,6 +16,15 @@ def say(message: str) -> None:
     tqdm.write(printable(message), file=sys.stderr)
 
 
+def _stamped(line: str) -> str:
+    return f"{datetime.now().astimezone().isoformat(timespec='seconds')} {line}"
+
+
+def announce(title: str) -> None:
+    """The start of a stage whose number of tasks is not known yet."""
+    say(title if sys.stderr.isatty() else _stamped(title))
+
+
 class Progress:
     """A bar on a terminal; in a log, the same figures as a timestamped line now and then."""
 
@@ -34,7 +43,7 @@ class Progress:
             meter = tqdm.format_meter(
                 self._done, elapsed=now - self._started, prefix=self._title, ncols=0, **self._style
             )
-            say(f"{datetime.now().astimezone().isoformat(timespec='seconds')} {meter}")
+            say(_stamped(meter))
 
     def close(self) -> None:
         self._bar.close()

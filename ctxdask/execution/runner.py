@@ -1,9 +1,11 @@
 """The block runner. It owns resuming, committing and progress; a stage only declares its work."""
 
 import contextlib
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -13,10 +15,11 @@ import distributed
 from ctxdask.core.fitted import Step
 from ctxdask.core.messages import redact
 from ctxdask.execution import partitioned, submit
-from ctxdask.execution.partitioned import Partitioned
+from ctxdask.execution.partitioned import Partitioned, in_this_process
 from ctxdask.execution.preflight import WorkerRequirements
-from ctxdask.execution.progress import Progress, say
+from ctxdask.execution.progress import Progress, announce, say
 from ctxdask.execution.scratch import Scratch
+from ctxdask.fs import Location
 from ctxdask.store.group import Block, BlockManifest, CorruptionError, Group
 from ctxdask.store.lease import Lease
 from ctxdask.store.output import Output
@@ -42,6 +45,9 @@ class BlockStage:
         None
     )  # each block, once done
     redo: Collection[int] = ()  # blocks that are outdated whatever their keys
+    ahead: Collection[str] = ()  # groups of later stages, which its tasks write while they have the block
+    prepare: Callable[[], object] = lambda: None  # called first, if any block is outdated
+    local: bool = False  # its tasks are too small to be worth a cluster
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Stored(NamedTuple):
 class Runner:
     output: Output
     lease: Lease
-    connect: Callable[[], distributed.Client]
+    connect: Callable[[WorkerRequirements], AbstractContextManager[distributed.Client]]
     needs: WorkerRequirements = field(default_factory=WorkerRequirements)
     verify: bool = False
     dry_run: ClassVar[bool] = False
@@ -88,10 +94,25 @@ class Runner:
         }
     )
 
+    _held: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    _claimed: bool = False
+
+    def claim(self) -> None:
+        """Take the output's lease, before anything is written."""
+        if not self._claimed:
+            self._held.enter_context(self.lease)
+            self._claimed = True
+            Scratch(self.output.scratch).clear()
+
+    def close(self) -> None:
+        """Give back the cluster, the scratch storage and the lease."""
+        self._held.close()
+
     @cached_property
     def client(self) -> distributed.Client:
-        """Connected on first use, so a rerun with nothing to do starts no cluster."""
-        return self.connect()
+        """Connected on first use, so a small rerun with nothing to do starts no cluster."""
+        self.claim()
+        return self._held.enter_context(self.connect(self.needs))
 
     @property
     def _execute(self) -> Callable[..., Iterator[tuple[Any, Any]]]:
@@ -135,8 +156,11 @@ class Runner:
         self.output.write_journal(self.journal)
 
     @contextlib.contextmanager
-    def _working(self, title: str, groups: Sequence[tuple[Store, str]]) -> Iterator[None]:
-        self.client  # noqa: B018  (old results stay listed if there is no cluster to be had)
+    def _working(
+        self, title: str, groups: Sequence[tuple[Store, str]], local: bool = False
+    ) -> Iterator[None]:
+        if not local:
+            self.client  # noqa: B018  (old results stay listed if there is no cluster to be had)
         self.lease.check()
         self.journal |= {"stage": title, "running": [_address(*group) for group in groups]}
         self.save_journal()
@@ -148,15 +172,24 @@ class Runner:
         self.journal |= {"stage": None, "running": []}
 
     def create(self, store: Store) -> None:
+        self.claim()
         store.create()
+
+    def needs_results(self, title: str | None = None, groups: Collection[str] = ()) -> None:
+        """Say that what follows reads blocks which only a real run has stored, and what it would make."""
 
     def scan(self, stage: BlockStage) -> tuple[dict[str, Manifests], dict[int, list[str]]]:
         """Each group's valid manifests, and each unfinished block's outdated groups."""
         manifests = {group: self.valid_manifests(stage.store.group(group)) for group in stage.writes}
         outdated: dict[int, list[str]] = {}
         for block in stage.images:
-            found = {group: manifests[group][block] for group in manifests if block in manifests[group]}
-            stale = [g for g in manifests if g not in found or found[g].key != stage.key(g, block)]
+            found = {
+                group: manifest
+                for group in manifests
+                if (manifest := manifests[group].get(block))
+                and (manifest.key, manifest.capacity) == (stage.key(group, block), stage.store.capacity)
+            }
+            stale = [group for group in manifests if group not in found]
             if stale or block in stage.redo:
                 outdated[block] = stale or list(manifests)
             else:
@@ -167,8 +200,9 @@ class Runner:
         """Bring each of the stage's groups up to date, and return their manifests."""
         manifests, outdated = self.scan(stage)
         if outdated:
-            with self._working(stage.title, [(stage.store, group) for group in manifests]):
-                for group in manifests:
+            stage.prepare()
+            with self._working(stage.title, [(stage.store, group) for group in manifests], stage.local):
+                for group in (*manifests, *stage.ahead):
                     stage.store.retract(group)
                 self._redo(stage, outdated, manifests)
         for group, attributes in stage.writes.items():
@@ -193,10 +227,11 @@ class Runner:
             return [Step(stage.title.replace(" ", "_"), stage.task(block, outdated[block]))]
 
         with contextlib.closing(Progress(stage.title, total, done, "images")) as progress:
-            for block, written in self._execute(order, graph):
-                for group, manifest in written.items():
-                    manifests[group][block] = manifest
-                stage.on_block_done(block, {group: manifests[group][block] for group in manifests})
+            here = ((block, stage.task(block, outdated[block])()) for block in order)
+            for block, written in here if stage.local else self._execute(order, graph):
+                for group in written.keys() & manifests.keys():
+                    manifests[group][block] = written[group]
+                stage.on_block_done(block, written | {group: manifests[group][block] for group in manifests})
                 progress.advance(stage.images[block])
 
     def current(self, stage: WholeStage) -> Stored | None:
@@ -256,10 +291,20 @@ class Runner:
         with self._working(title, []):
             return dict(self._execute(work, lambda number: [Step(title.replace(" ", "_"), work[number])]))
 
-    @contextlib.contextmanager
-    def partitioned(self, title: str) -> Iterator[Partitioned]:
-        """Rounds of tasks on the workers, with scratch storage that lasts until the end."""
+    def scratch(self, local: bool) -> Scratch:
+        """New scratch storage, which is cleared at the end of the run if not before."""
+        if local or self.dry_run:
+            return Scratch(Location(self._held.enter_context(tempfile.TemporaryDirectory(prefix="ctxdask-"))))
+        self.claim()
         scratch = Scratch(self.output.scratch / uuid.uuid4().hex)
+        self._held.callback(scratch.clear)
+        return scratch
+
+    @contextlib.contextmanager
+    def partitioned(
+        self, title: str, local: bool = False, scratch: Scratch | None = None
+    ) -> Iterator[Partitioned]:
+        """Rounds of tasks on the workers, or with `local` in this process. A given `scratch` is kept."""
 
         def execute(tasks: Sequence[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
             self.journal["tasks"] += len(tasks)
@@ -268,12 +313,15 @@ class Runner:
             if len(tasks) == 1:
                 self.journal["alone"] += time.monotonic() - started
 
-        with self._working(title, []):
-            try:
-                yield Partitioned(execute, scratch, partitioned.PARTITION_ROWS)
-            finally:
-                with contextlib.suppress(OSError):  # the next job clears what is left
-                    scratch.clear()
+        own = scratch or self.scratch(local)
+        if local or self.dry_run:
+            yield Partitioned(in_this_process, own, partitioned.PARTITION_ROWS)
+        else:
+            announce(title)
+            with self._working(title, []):
+                yield Partitioned(execute, own, partitioned.PARTITION_ROWS)
+        if scratch is None:
+            own.clear()
 
     def run_partitioned(
         self, title: str, stage: WholeStage, write: Callable[[Partitioned, Group], BlockManifest]

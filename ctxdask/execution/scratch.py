@@ -4,10 +4,12 @@ Dask's shuffle keeps its result in the workers' memory, and starts over when one
 worker costs only its task, and the client can look at one round's counts before it plans the next.
 """
 
+import contextlib
 import hmac
 import itertools
 import pickle
 import secrets
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -64,4 +66,8 @@ class Scratch:
                 yield pickle.loads(value)
 
     def clear(self) -> None:
-        self.folder.delete(self.folder.entries())
+        with contextlib.suppress(OSError):  # the next job clears what is left
+            if self.folder.is_local:
+                shutil.rmtree(self.folder.path)
+            else:
+                self.folder.delete(self.folder.entries())

@@ -1,8 +1,9 @@
 """What every reader is given and returns, and the checks that all formats share."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
@@ -25,6 +26,7 @@ TOO_MANY_BOXES = f"is over the limit of {MAX_BOXES_PER_IMAGE:,} boxes for one im
 
 Layout = Literal["corners", "xywh", "cxcywh"]
 
+_ROWS_PER_FILE, _BYTES_PER_ROW = 32, 50  # about what reading one costs
 _YES, _NO = ("1", "1.0", "true", "yes", "y"), ("0", "0.0", "false", "no", "n")
 
 
@@ -36,6 +38,8 @@ class Files:
     scored: bool  # detections are wanted, and not truth
     paths: Sequence[str] | None = None  # below `location`; None if that is a file
     keypoint_values: int = 0  # how many numbers follow the box in a YOLO pose row, if that is known
+    names: Mapping[str, str] = field(default_factory=dict)  # of its ids, from a data.yaml
+    part: Any = None  # which part of one file to read, as its format's `split` gave it
 
     @property
     def listing(self) -> tuple[Location, Sequence[str]]:
@@ -81,10 +85,41 @@ class Annotations:
     only_ids: list[bool] = field(default_factory=list)  # in COCO results, the images that have no file name
     checked: dict[int, set[int]] = field(default_factory=dict)  # LVIS: the labels that an image is whole for
     keypoint_values: int = 0
+    counts: np.ndarray | None = None  # of each label's boxes in the whole source, if this is a part of it
     format: "Format" = field(init=False)  # set by the registry
 
+    def label_counts(self) -> np.ndarray:
+        return bincount32(self.boxes.label, len(self.labels)) if self.counts is None else self.counts
 
+    def take(self, images: np.ndarray, rows: np.ndarray) -> "Annotations":
+        """The part with these `images`, in rising order, and these `rows`, which must be their boxes."""
+        part, kept = copy(self), images.tolist()
+        boxes = self.boxes[rows]
+        part.boxes = replace(boxes, image=np.searchsorted(images, boxes.image).astype(np.int32))
+        by_image: tuple[Any, ...] = self.images, self.image_ids, self.only_ids
+        part.images, part.image_ids, part.only_ids = ([each[n] for n in kept if each] for each in by_image)
+        part.labels = list(self.labels)
+        part.sizes = None if self.sizes is None else self.sizes[images]
+        part.checked = {new: self.checked[old] for new, old in enumerate(kept) if old in self.checked}
+        return part
+
+
+Piece = tuple[Files, int]  # some of a source that can be read alone, and about how many rows that holds
 Placed = tuple[Annotations, np.ndarray]  # with the position of each of its images in a list of images, or -1
+
+
+def by_image_files(files: Files, rows: int) -> Iterator[Piece]:
+    """Split files that each hold one image."""
+    folder, paths = files.listing
+    step = max(rows // _ROWS_PER_FILE, 1)
+    for start in range(0, max(len(paths), 1), step):
+        batch = paths[start : start + step]
+        yield replace(files, location=folder, paths=batch), _ROWS_PER_FILE * len(batch)
+
+
+def in_one_piece(files: Files, rows: int) -> Iterator[Piece]:
+    folder, paths = files.listing
+    yield files, sum(size for size, _ in folder.map(Location.size_and_stamp, paths)) // _BYTES_PER_ROW
 
 
 def to_corners(values: np.ndarray, layout: Layout) -> np.ndarray:

@@ -13,7 +13,7 @@ from ctxdask.formats.annotations import Files
 from ctxdask.formats.compressed import read_head
 from ctxdask.formats.images import SUFFIXES, stem
 from ctxdask.formats.names import YAML
-from ctxdask.formats.registry import WHOLE_FILE_SUFFIXES, read_truth
+from ctxdask.formats.registry import WHOLE_FILE_SUFFIXES, read_sources
 from ctxdask.formats.split import Split, load_split
 from ctxdask.formats.unsupported import refuse_known_format
 from ctxdask.formats.yolo import label_files, sibling_folder
@@ -114,7 +114,7 @@ class _Contents:
         """The smallest folder that holds the images that the truth names."""
         if truth.is_dir() and (sibling := sibling_folder(Location(str(truth)), "labels", "images")):
             return Path(sibling.path)
-        spellings = (name for source in read_truth(str(truth), None) for name in source.images)
+        spellings = (name for source in read_sources(str(truth), False, None) for name in source.images)
         wanted = Counter(stem(re.split(r"[/\\=]", name)[-1]).lower() for name in spellings)
         held = {folder: stems & wanted.keys() for folder, stems in self.images.items()}
         folders = [folder for folder in held if held[folder]] or list(held)

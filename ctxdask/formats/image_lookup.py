@@ -2,8 +2,9 @@
 
 import posixpath
 import re
+import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from urllib.parse import unquote
 
@@ -18,6 +19,10 @@ from ctxdask.fs import MAX_WHOLE_FILE_BYTES, Location
 
 _SEVERAL = -2
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
+_USUAL_PATH = re.compile(
+    r"(?:[\w.-]*+/)*+(?![0-9a-fA-F]{8}(?:-|__))([\w-]++)(?:\.(?:jpe?g|png|JPG))?", re.ASCII
+)
+_MIXER = 0x9E3779B97F4A7C15
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(-|__)(?=[^/]+$)")  # Label Studio's
 
 
@@ -133,6 +138,24 @@ class _Index:
         found = self.rows(key)
         position = next(found, -1)
         return position if next(found, None) is None else _SEVERAL
+
+
+def partition_of(spellings: Iterable[str], partitions: int) -> np.ndarray:
+    """A number for each path or spelling, which all spellings of one image share with its file."""
+    if partitions == 1:
+        return np.zeros(sum(1 for _ in spellings), np.int32)
+    keys = (zlib.crc32(_number(_bare_name(each)).encode(errors="replace")) for each in spellings)
+    # The high bits, since a CRC's low ones follow the patterns of numbered names.
+    return ((np.fromiter(keys, np.uint64) * _MIXER >> 32) % partitions).astype(np.int32)
+
+
+def _bare_name(path: str) -> str:
+    """The file's name, less all that a lookup forgives."""
+    if usual := _USUAL_PATH.fullmatch(path):
+        return usual[1].lower()
+    while path != (path := stem(_UPLOAD_PREFIX.sub("", _plain(unquote(_plain(path))).rpartition("/")[2]))):
+        pass
+    return path
 
 
 def _plain(path: str) -> str:

@@ -9,7 +9,6 @@ from ctxdask.core.errors import InputError
 from ctxdask.core.messages import format_names
 from ctxdask.formats.agreement import Pairing, Reading
 from ctxdask.formats.annotations import Annotations, label_key, normalize_name
-from ctxdask.formats.compact import bincount32
 from ctxdask.formats.conventions import Conventions
 from ctxdask.formats.images import stem
 from ctxdask.formats.names import names_near, read_names
@@ -98,7 +97,7 @@ class LabelNamer:
         if self._given:
             self.settled.names_given = True
             return self._choose(source, self._numberings(source), comparison)
-        kin = [other.names for other in truth if other.format is source.format]
+        kin = [other.names for other in truth if other.format == source.format]
         earlier = self.earlier.detection_names.get(source.format.name, {})
         names = earlier if earlier and (self.earlier.names_given or not any(kin)) else next(iter(kin), {})
         # Bare YOLO classes mean the same in labels and predictions, so they can be their own names.
@@ -192,9 +191,7 @@ class LabelNamer:
         apart = {key for names in lists for key, n in Counter(map(label_key, set(names))).items() if n > 1}
         uses: Counter[str] = Counter()
         for source in truth:
-            for label, n in zip(
-                source.labels, bincount32(source.boxes.label, len(source.labels)), strict=True
-            ):
+            for label, n in zip(source.labels, source.label_counts(), strict=True):
                 uses[label] += int(n)
         met = {label for source in sources for label in source.labels}
         ranked = sorted(met | set(self.earlier.labels), key=lambda s: (s in self.earlier.labels, uses[s], s))

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ctxdask.core.errors import InputError
 from ctxdask.formats import coco, csv, megadetector, parquet, voc, yolo
-from ctxdask.formats.annotations import Annotations, Files, encode
+from ctxdask.formats.annotations import Annotations, Files, Piece, encode, in_one_piece
 from ctxdask.formats.compact import StringArray, join_stream
 from ctxdask.formats.compressed import CODECS
 from ctxdask.formats.export import Export, write_table
@@ -34,18 +34,22 @@ class Format:
     relative: bool = False  # its boxes are always shares of the image's sides
     label_ids: str | None = None  # the key in `Split.source_ids` of its labels' ids, if it has any
     covers_folder: bool = False  # an image without a file holds no object, and class ids count from 0
+    split: Callable[[Files, int], Iterator[Piece]] = in_one_piece  # into pieces of about so many rows
 
 
 FORMATS = (  # the first that detects a file reads it
-    Format("parquet", parquet.is_parquet, parquet.read_parquet, parquet.write_parquet, (".parquet",)),
+    Format(
+        "parquet", parquet.is_parquet, parquet.read_parquet, parquet.write_parquet, (".parquet",),
+        split=parquet.split_parquet,
+    ),
     Format("megadetector", megadetector.is_megadetector, megadetector.read_megadetector, relative=True),
     Format("coco", is_json, coco.read_coco, coco.write_coco, (".json",), label_ids="categories"),
-    Format("voc", voc.is_voc, voc.read_voc, voc.write_voc),
+    Format("voc", voc.is_voc, voc.read_voc, voc.write_voc, split=voc.split_voc),
     Format(
         "yolo", yolo.is_yolo, yolo.read_yolo, yolo.write_yolo, relative=True, label_ids="classes",
-        covers_folder=True,
+        covers_folder=True, split=yolo.split_yolo,
     ),
-    Format("csv", csv.is_csv, csv.read_csv, csv.write_csv, (".csv", ".tsv")),
+    Format("csv", csv.is_csv, csv.read_csv, csv.write_csv, (".csv", ".tsv"), split=csv.split_csv),
 )  # fmt: skip
 WRITERS = {"table": write_table} | {format.name: format.write for format in FORMATS if format.write}
 WHOLE_FILE_SUFFIXES = tuple(
@@ -67,49 +71,55 @@ def write_boxes(
     return export.notes
 
 
-def read_truth(path: str, images: Location | None, keypoints: int = 0) -> list[Annotations]:
-    """Labelled boxes from a file, a folder or a glob. `images` picks the split of a YOLO data set."""
+def read_sources(path: str, scored: bool, images: Location | None, keypoints: int = 0) -> list[Annotations]:
+    """Labelled or `scored` boxes from a file, a folder or a glob."""
+    parts = [read_files(files, format_of(files)) for files in find_files(path, scored, images, keypoints)]
+    return [
+        concatenated([parts[n] for n in rows], Location(path)) if len(rows) > 1 else parts[rows[0]]
+        for rows in same_source(parts, range(len(parts)))
+    ]
+
+
+def find_files(path: str, scored: bool, images: Location | None, keypoints: int) -> list[Files]:
+    """What a path stands for, by what one reader takes. `images` picks the split of a YOLO data set."""
     location = Location(path)
-    if not location.name.lower().endswith(YAML):
-        return _read_any(Files(location, False, keypoint_values=keypoints), images)
+    if scored or not location.name.lower().endswith(YAML):
+        return _find(Files(location, scored, keypoint_values=keypoints), images)
     names = read_names(location)
     if images is None:
         raise InputError(
             f"{location}: gives only label names; give the images' folder, which picks the split"
         )
     folder = yolo.sibling_folder(images, "images", "labels") or images
-    sources = _read_any(Files(folder, False, keypoint_values=keypoint_values(location)), images)
-    for source in sources:
-        source.names = source.names if source.named else names
-    return sources
+    return _find(Files(folder, False, keypoint_values=keypoint_values(location), names=names), images)
 
 
-def read_detections(path: str, keypoints: int = 0) -> list[Annotations]:
-    """Scored boxes from a file, a folder or a glob."""
-    return _read_any(Files(Location(path), True, keypoint_values=keypoints), None)
-
-
-def _read_any(given: Files, images: Location | None) -> list[Annotations]:
+def _find(given: Files, images: Location | None) -> list[Files]:
     location = given.location
     if location.is_folder():
         listings = (_listing(folder) for folder in _label_folders(given, images))
     elif glob.has_magic(location.path) and not location.is_file():
         listings = (_matches(each) for each in [location])
     else:
-        return [_read(given)]
+        return [given]
     for folder, paths in listings:
         if groups := _grouped(replace(given, location=folder), paths):
-            return _joined([_read(files) for files in groups], location)
+            return groups
     if given.scored:  # a detector that found nothing writes no file
-        return [_read(replace(given, paths=[]))]
+        return [replace(given, paths=[])]
     raise InputError(f"{location}: holds no VOC, YOLO, COCO, CSV or Parquet file")
 
 
-def _read(files: Files) -> Annotations:
+def format_of(files: Files) -> Format:
     refuse_known_format(files)
-    format = next(format for format in FORMATS if format.detect(files))
+    return next(format for format in FORMATS if format.detect(files))
+
+
+def read_files(files: Files, format: Format) -> Annotations:
     source = format.read(files)
     source.format, source.relative = format, source.relative or format.relative
+    if files.names and not source.named:
+        source.names = dict(files.names)
     return source
 
 
@@ -152,18 +162,22 @@ def _grouped(folder: Files, paths: Sequence[str]) -> list[Files]:
     return [replace(folder, location=folder.location / path) for path in whole]
 
 
-def _joined(sources: list[Annotations], location: Location) -> list[Annotations]:
-    """Neighbouring tables of one kind as one, since a folder may hold thousands of parts."""
+def same_source(parts: Sequence[Annotations], files: Sequence[int]) -> list[list[int]]:
+    """Which parts are one source: those of the same `files`, and neighbouring tables of one kind.
 
-    def kind(source: Annotations) -> Any:
-        plain = source.named and not source.image_ids
-        return (source.format, source.layout, source.relative, source.verdicts) if plain else id(source)
+    A folder may hold thousands of tables.
+    """
 
-    groups = [list(group) for _, group in groupby(sources, kind)]
-    return [group[0] if len(group) == 1 else _concatenated(group, location) for group in groups]
+    def kind(number: int) -> Any:
+        part = parts[number]
+        plain = part.named and not part.image_ids and not part.format.label_ids
+        return (part.format, part.layout, part.relative, part.verdicts) if plain else files[number]
+
+    return [list(group) for _, group in groupby(range(len(parts)), kind)]
 
 
-def _concatenated(parts: list[Annotations], location: Location) -> Annotations:
+def concatenated(parts: list[Annotations], location: Location) -> Annotations:
+    """The parts of one source, in the memory of the first."""
     images: dict[str, int] = {}
     labels: dict[str, int] = {}
     rows = [encode(part.images, images) for part in parts]

@@ -7,16 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ctxdask.core.errors import InputError
-from ctxdask.core.messages import format_names, pluralize
 from ctxdask.formats.annotations import Annotations, Placed
 from ctxdask.formats.compact import bincount32
 from ctxdask.formats.conventions import Conventions
-from ctxdask.formats.image_lookup import ImageLookup, read_list
+from ctxdask.formats.findings import Findings
+from ctxdask.formats.image_lookup import ImageLookup
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.json_file import id_text
-from ctxdask.formats.listing import list_images
 from ctxdask.formats.unsupported import PER_IMAGE_PIXELS
-from ctxdask.formats.yolo import sibling_folder
 from ctxdask.fs import Location
 
 
@@ -33,68 +31,45 @@ class Selection(NamedTuple):
 
 
 def select(
-    folder: Location | None, listing: ImageList | None, truth: Sequence[Annotations],
-    detections: Sequence[Annotations], subset: Location | None, earlier: Conventions, settled: Conventions,
-    notes: list[str],
+    folder: Location | None, images: ImageList, truth: Sequence[Annotations],
+    detections: Sequence[Annotations], listed: Sequence[str], subset: Location | None,
+    earlier: Conventions, settled: Conventions, findings: Findings,
 ) -> Selection:  # fmt: skip
-    """The listed images, else those that the truth covers, else all. Strays are noted or refused."""
-    listed = read_list(subset) if subset else []
-    if not folder and listing is None and len(truth) == 1 and truth[0].format.covers_folder:
-        folder = sibling_folder(truth[0].location, "labels", "images")
-    if (images := listing) is None:
-        images = list_images(folder.url) if folder else _images_named(truth, detections, listed)
-    if not images:
-        raise InputError(
-            f"{folder}: holds no image (JPEG, PNG, TIFF or another usual kind)"
-            if folder
-            else "no image is named"
-        )
+    """The images that are `listed` in `subset`, else those that the truth covers, else all."""
+    findings.add("present", images.names, range(len(images)))
     lookup = ImageLookup(images, folder)
     true = [(source, lookup.find_all(source.images, source.location)) for source in truth]
     covered, whole = np.zeros((2, len(images)), bool)
-    for source, positions in true:
+    for number, (source, positions) in enumerate(true):
         rows = slice(None) if source.format.covers_folder else positions[positions >= 0]
         covered[rows] = True
         whole[rows] |= not source.verdicts
-        lacking = [source.images[n] for n in np.flatnonzero(positions < 0).tolist()]
-        if lacking and len(lacking) == len(positions):
-            raise InputError(
-                f"{source.location}: none of its images is in {folder}: {_contrast(lacking, images)}"
-            )
-        if lacking and not subset:
-            notes.append(
-                f"{source.location}: left out {pluralize(len(lacking), 'image')} not in {folder}: "
-                f"{format_names(lacking)}"
-            )
+        findings.add("found", source.images, np.flatnonzero(positions >= 0), source=number)
+        findings.add("absent", source.images, np.flatnonzero(positions < 0), source=number)
     chosen = covered if truth else np.ones(len(images), bool)
     if subset:
         positions = lookup.find_all(listed, subset)
-        if lacking := [listed[n] for n in np.flatnonzero(positions < 0)]:
-            raise InputError(
-                f"{subset}: lists {pluralize(len(lacking), 'image')} not in {folder}: {format_names(lacking)}"
-            )
-        chosen = np.bincount(positions, minlength=len(images)) > 0
-    if truth and not covered[chosen].any():
-        raise InputError(
-            f"{truth[0].location}: covers no image" + (f" that {subset} lists" if subset else "")
-        )
-    if truth and (unlabelled := [images.names[n] for n in np.flatnonzero(chosen & ~covered)]):
-        notes.append(
-            f"the truth says nothing of {pluralize(len(unlabelled), 'listed image')}: "
-            f"{format_names(unlabelled)}"
-        )
+        findings.add("listed but absent", listed, np.flatnonzero(positions < 0))
+        chosen = np.bincount(positions[positions >= 0], minlength=len(images)) > 0
+    findings.add("chosen", images.names, np.flatnonzero(chosen))
+    findings.add("covered", images.names, np.flatnonzero(chosen & covered))
+    findings.add("unlabelled", images.names, np.flatnonzero(chosen & ~covered))
     ids = {id_text(i): at for s, found in true[::-1] for i, at in zip(s.image_ids, found, strict=False)}
     scored = [(s, _place_detections(s, lookup, ids, covered, earlier, settled)) for s in detections]
     renumber = np.append(np.where(chosen, np.cumsum(chosen) - 1, -1), -1).astype(np.int32)
     true, scored = ([(source, renumber[positions]) for source, positions in side] for side in (true, scored))
     images = images if chosen.all() else images.take(np.flatnonzero(chosen))
-    _report_strays(scored, images, notes)
+    for number, (source, positions) in enumerate(scored):
+        counts = bincount32(source.boxes.image, len(positions))
+        strays = np.flatnonzero(counts * (positions < 0))
+        findings.add("matched", source.images, np.flatnonzero(counts * (positions >= 0)), source=number)
+        findings.add("stray", source.images, strays, counts[strays].sum(), number)
     others = [_other_placings(source, lookup, ids, renumber) for source in detections]
     return Selection(folder, images, covered[chosen], (covered & ~whole)[chosen], true, scored, others)
 
 
-def _images_named(
-    truth: Sequence[Annotations], detections: Sequence[Annotations], listed: list[str]
+def images_named(
+    truth: Sequence[Annotations], detections: Sequence[Annotations], listed: Sequence[str]
 ) -> ImageList:
     """Without a folder, the images are those of the truth and the list."""
     groups = [*(source.images for source in truth), listed]
@@ -160,22 +135,3 @@ def _other_placings(
         for step in (1, -1):
             moved = [ids.get(str(int(spelling) + step), -1) for spelling in source.images]
             yield renumber[moved], f"its `image_id` is off by one, and {step:+d} is added. {remedy}"
-
-
-def _report_strays(detections: Sequence[Placed], images: ImageList, notes: list[str]) -> None:
-    any_match = any((positions >= 0)[source.boxes.image].any() for source, positions in detections)
-    for source, positions in detections:
-        counts = bincount32(source.boxes.image, len(positions)) * (positions < 0)
-        if strays := [source.images[n] for n in np.flatnonzero(counts).tolist()]:
-            if not any_match:
-                raise InputError(
-                    f"{source.location}: no detection is on a chosen image: {_contrast(strays, images)}"
-                )
-            notes.append(
-                f"{source.location}: left out {pluralize(counts.sum(), 'detection')} on "
-                f"{pluralize(len(strays), 'other image')}: {format_names(strays)}"
-            )
-
-
-def _contrast(spellings: list[str], images: ImageList) -> str:
-    return f"it names {format_names(spellings, 3)}, and the images are {format_names(images.names, 3)}"

@@ -1,7 +1,11 @@
 """Listing shards: a step that finds the archives, and one for each."""
 
+import contextlib
 import glob
+import hashlib
+import json
 import math
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -9,8 +13,8 @@ from itertools import product
 from ctxdask.core.errors import InputError
 from ctxdask.formats.file_batch import FileBatch, ListingStep, in_batches
 from ctxdask.formats.image_set import NUMBER_RANGE, ImageSet
-from ctxdask.formats.shards import ARCHIVES, scan, version_of
-from ctxdask.fs import Listed, is_wanted
+from ctxdask.formats.shards import ARCHIVES, Member, scan, version_of
+from ctxdask.fs import Listed, Location, is_wanted
 
 MAX_NUMBERED_SHARDS = 10**6
 
@@ -19,12 +23,26 @@ MAX_NUMBERED_SHARDS = 10**6
 class ShardStep:
     images: ImageSet
     path: str
+    tables: Location | None = None  # where tars' members are kept, since finding them reads a tar through
 
     def run(self) -> Iterator[FileBatch | ListingStep]:
         archive = self.images.file(self.path)
         version = version_of(archive)  # first, so that a change during the scan shows in the next run
-        members = scan(archive).items()
+        members = self._members(archive, version).items()
         return in_batches(Listed(f"{self.path}/{name}", m.size, m.stamp(version)) for name, m in members)
+
+    def _members(self, archive: Location, version: str) -> dict[str, Member]:
+        if not (version and self.tables):
+            return scan(archive)
+        name = hashlib.sha256(str(archive).encode(errors="replace")).hexdigest()[:32]
+        with contextlib.suppress(zlib.error):  # it is missing or damaged
+            kept, members = json.loads(zlib.decompress(self.tables.read([name])[0] or b""))
+            if kept == version:
+                return {path: Member(*member) for path, member in members.items()}
+        members = scan(archive)
+        if not self.tables.read_only:
+            self.tables.write({name: zlib.compress(json.dumps([version, members]).encode())})
+        return members
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from ctxdask.core.errors import ImageError, InputError, StoreError
 from ctxdask.core.messages import format_names, pluralize
 from ctxdask.formats.annotations import Annotations, Placed
 from ctxdask.formats.compact import bincount32, same_image_pairs, spread_sample
+from ctxdask.formats.findings import Findings
 from ctxdask.formats.image_set import image_file
 from ctxdask.formats.images import ImageList, image_size
 from ctxdask.fs import Location, is_file_fault, read_each, with_retries
@@ -28,13 +29,14 @@ class ImageSizes:
         self.images, self.folder = images, folder
         self.known = np.zeros((len(images), 2), np.float32)  # 0 where none is
         self.nominal = False  # some boxes are in thousandths of the sides, for want of a size
-        self._unread = np.full(len(images), folder is not None and images.shapes is None)
+        self._unread = np.full(len(images), folder is not None)
         for source, positions in placed[::-1]:
             if source.sizes is not None:
                 rows = (positions >= 0) & (source.sizes > 0).all(axis=1)
                 self.known[positions[rows]] = source.sizes[rows]
         if images.shapes is not None:
             np.copyto(self.known, images.shapes, where=images.shapes > 0)
+            self._unread &= ~images.shapes.all(axis=1)
 
     @property
     def measured(self) -> bool:
@@ -86,7 +88,7 @@ def sampled_boxes(source: Annotations, positions: np.ndarray) -> Boxes:
     return boxes_on(source, positions, spread_sample(images, _SAMPLED_IMAGES))
 
 
-def to_pixels(placed: Sequence[Placed], sizes: ImageSizes, notes: list[str]) -> None:
+def to_pixels(placed: Sequence[Placed], sizes: ImageSizes, notes: list[str], findings: Findings) -> None:
     """Check the sizes that sources state, and scale the boxes of relative ones in place."""
     absolute = [(source, positions) for source, positions in placed if not source.relative and source.boxes]
     for source, positions in absolute:
@@ -100,10 +102,7 @@ def to_pixels(placed: Sequence[Placed], sizes: ImageSizes, notes: list[str]) -> 
             names = format_names([sizes.images.names[n] for n in unknown])
             if sizes.measured or not absolute:
                 sizes.known[unknown], sizes.nominal = NOMINAL_SIDE, True
-                notes.append(
-                    f"the size of {pluralize(len(unknown), 'image')} is unknown, so boxes and their heights "
-                    f"are in thousandths of the sides there: {names}"
-                )
+                findings.add("unsized", sizes.images.names, unknown)
             elif len(unknown) == len(scaled) and (size := _implied_size((source, positions), absolute[0])):
                 sizes.known[unknown] = size
                 notes.append(f"the images are taken to be {size[0]}x{size[1]}, at which the boxes coincide")
@@ -114,7 +113,7 @@ def to_pixels(placed: Sequence[Placed], sizes: ImageSizes, notes: list[str]) -> 
                 )
         box = source.boxes.box
         for axis in range(4):
-            box[:, axis] *= sizes.known[:, axis % 2][positions][source.boxes.image]
+            box[:, axis] *= np.append(sizes.known[:, axis % 2], 0)[positions][source.boxes.image]
         box.round(6, out=box)
         box += 0.0
 

@@ -1,9 +1,10 @@
 """A set of images with its truth and detections, from files in any mix of formats."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,14 +16,17 @@ from ctxdask.formats.annotations import Annotations, Placed, check_box_count
 from ctxdask.formats.box_scale import check_box_scale
 from ctxdask.formats.compact import bincount32, join_stream, repeated_rows, sort_in_place
 from ctxdask.formats.conventions import Conventions
+from ctxdask.formats.findings import Findings, Kind
+from ctxdask.formats.image_lookup import read_list
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.label_names import LabelNamer
-from ctxdask.formats.listing import image_folder
+from ctxdask.formats.listing import image_folder, list_images
 from ctxdask.formats.merging import drop_overridden
 from ctxdask.formats.names import keypoint_values
-from ctxdask.formats.registry import read_detections, read_truth
-from ctxdask.formats.selection import Selection, select
+from ctxdask.formats.registry import read_sources
+from ctxdask.formats.selection import Selection, images_named, select
 from ctxdask.formats.sizes import ImageSizes, boxes_on, sampled_boxes, to_pixels, wholly_outside
+from ctxdask.formats.yolo import sibling_folder
 from ctxdask.fs import Location
 
 MAX_UNCHECKED = 10**7  # pairs of an image and a label
@@ -55,22 +59,20 @@ class Split:
         return None if None in ids else np.unique(ids, return_inverse=True)[1]
 
     def with_labels(self, labels: Sequence[str]) -> Self:
+        """`relabelled`, with a note on the detections that it drops."""
+        notes = note_other_labels(self.count_labels(self.detections), labels)
+        return replace(self.relabelled(labels), notes=[*self.notes, *notes])
+
+    def count_labels(self, boxes: Boxes | None) -> Counter[str]:
+        counts = bincount32((boxes or Boxes.of()).label, len(self.labels)).tolist()
+        return +Counter(dict(zip(self.labels, counts, strict=True)))
+
+    def relabelled(self, labels: Sequence[str]) -> Self:
         """Renumber to these labels, and drop the rows of all others."""
         positions = {label: n for n, label in enumerate(labels)}
         table = np.array([positions.get(label, -1) for label in self.labels], np.int32)
-        notes = list(self.notes)
-        if self.detections:
-            counts = bincount32(self.detections.label, len(table)) * (table < 0)
-            others = format_names([self.labels[n] for n in np.flatnonzero(counts)])
-            if counts.sum() == len(self.detections):
-                raise InputError(
-                    f"no detection has one of the labels {format_names(labels)}; theirs are {others}. "
-                    "Map them with `rename`, or give `names` for ids"
-                )
-            if counts.any():
-                notes.append(f"left out {pluralize(counts.sum(), 'detection')} of other labels: {others}")
         truth, detections = (boxes and _relabelled(boxes, table) for boxes in (self.truth, self.detections))
-        return replace(self, labels=tuple(labels), truth=truth, detections=detections, notes=notes)
+        return replace(self, labels=tuple(labels), truth=truth, detections=detections)
 
     def with_unchecked_ignored(self, *, only_detected: bool) -> Self:
         """A crowd over the whole image for each label that was not checked on it, as LVIS has them.
@@ -101,6 +103,60 @@ class Split:
         return replace(self, truth=sort_in_place(Boxes.join([self.truth, crowds])), checked={})
 
 
+def note_other_labels(detections: Counter[str], labels: Sequence[str]) -> list[str]:
+    """A note on the detections whose labels are not among `labels`, or an error if that is all of them."""
+    others = sorted(detections.keys() - set(labels))
+    if others and len(others) == len(detections):
+        raise InputError(
+            f"no detection has one of the labels {format_names(labels)}; theirs are {format_names(others)}. "
+            "Map them with `rename`, or give `names` for ids"
+        )
+    count = pluralize(sum(detections[label] for label in others), "detection")
+    return [f"left out {count} of other labels: {format_names(others)}"] * bool(others)
+
+
+@dataclass(frozen=True)
+class Request:
+    """How to read a split. The arguments of `load_split` say what each means."""
+
+    images: str | None
+    truth: Sequence[str] = ()
+    subset: str | None = None
+    detections: Sequence[str] = ()
+    names: str | Mapping[int, str] | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)
+    like: Conventions = field(default_factory=Conventions)
+    objects_only: bool = False
+
+    @property
+    def folder(self) -> Location | None:
+        return image_folder(self.images) if self.images else None
+
+    @property
+    def keypoint_values(self) -> int:
+        given = isinstance(self.names, str) and keypoint_values(Location(self.names))
+        return given or self.like.keypoint_values
+
+
+class Sources(NamedTuple):
+    """A split's files as they were read, or one partition of them."""
+
+    folder: Location | None
+    images: ImageList
+    truth: list[Annotations]
+    detections: list[Annotations]
+    listed: Sequence[str]
+
+
+class Naming(NamedTuple):
+    """What the sources' labels were found to mean."""
+
+    labels: list[tuple[list[str], dict[str, str]]]  # each source's labels and names; the truth's first
+    conventions: Conventions
+    source_notes: list[str]
+    notes: list[str]
+
+
 def load_split(
     images: str | None, *, truth: Sequence[str] = (), subset: str | None = None,
     detections: Sequence[str] = (), names: str | Mapping[int, str] | None = None,
@@ -111,57 +167,78 @@ def load_split(
 
     `names` gives label names to files that hold only ids, and `rename` maps the detector's to the truth's.
     Without `images`, the other files name the images. What the files leave open is read `like` another split.
-    A `listing` stands in for that of the folder; if it has shapes, no image is opened.
+    A `listing` stands in for that of the folder; an image whose shape it has is not opened.
     A later verdict overrides an earlier one. With `objects_only`, the truth is one box for each object.
     """
-    folder = image_folder(images) if images else None
-    earlier, settled = like or Conventions(), Conventions()
-    keypoints = (isinstance(names, str) and keypoint_values(Location(names))) or earlier.keypoint_values
-    true = [source for path in truth for source in read_truth(path, folder, keypoints)]
+    request = Request(
+        images, truth, subset, detections, names, rename or {}, like or Conventions(), objects_only
+    )
+    folder, keypoints = request.folder, request.keypoint_values
+    true = [source for path in truth for source in read_sources(path, False, folder, keypoints)]
     keypoints = max([keypoints, *(source.keypoint_values for source in true)])
-    scored = [source for path in detections for source in read_detections(path, keypoints)]
-    settled.keypoint_values = max([keypoints, *(source.keypoint_values for source in scored)])
-    namer = LabelNamer(names, rename or {}, earlier, settled)
-    namer.name_truth(true, scored)
-    notes: list[str] = []
-    listed = Location(subset) if subset else None
-    chosen = select(folder, listing, true, scored, listed, earlier, settled, notes)
-    placed = [*chosen.truth, *chosen.detections]
-    sizes = ImageSizes(chosen.images, chosen.folder, placed)
-    to_pixels(placed, sizes, notes)
-    _name_and_check(chosen, namer, sizes)
-    namer.unify_case(true, scored, notes)
-    drop_overridden(chosen.truth, objects_only)
+    scored = [source for path in detections for source in read_sources(path, True, None, keypoints)]
+    listed = read_list(Location(subset)) if subset else []
+    if not folder and listing is None and len(true) == 1 and true[0].format.covers_folder:
+        folder = sibling_folder(true[0].location, "labels", "images")
+    if listing is None:
+        listing = list_images(folder.url) if folder else images_named(true, scored, listed)
+    sources, findings = Sources(folder, listing, true, scored, listed), Findings()
+    split, naming = assemble(request, sources, findings)
+    return replace(split, notes=notes_on(request, sources, findings, naming))
+
+
+def assemble(
+    request: Request, sources: Sources, findings: Findings, naming: Naming | None = None, whole: bool = True
+) -> tuple[Split, Naming]:
+    """Put the sources' boxes on their images. Without a `naming`, name the labels and check the files too."""
+    folder, images, true, scored, listed = sources
+    if naming is None:
+        keypoints = max([request.keypoint_values, *(source.keypoint_values for source in (*true, *scored))])
+        namer = LabelNamer(
+            request.names, request.rename, request.like, Conventions(keypoint_values=keypoints)
+        )
+        namer.name_truth(true, scored)
+    settled = replace(naming.conventions) if naming else namer.settled
+    subset = Location(request.subset) if request.subset else None
+    chosen = select(folder, images, true, scored, listed, subset, request.like, settled, findings)
+    if whole:  # files of other images would fail the later checks less clearly
+        findings.judge_selection(folder, subset, true, scored)
+    placed, notes = [*chosen.truth, *chosen.detections], list[str]()
+    sizes = ImageSizes(chosen.images, folder, placed)
+    to_pixels(placed, sizes, notes, findings)
+    if naming is None:
+        _name_and_check(chosen, namer, sizes)
+        namer.unify_case(true, scored, notes)
+        own = [note for source, _ in placed for note in source.notes]
+        naming = Naming([(source.labels, source.names) for source, _ in placed], settled, own, notes)
+    for (source, _), named in zip(placed, naming.labels, strict=True):
+        source.labels, source.names = named
+    drop_overridden(chosen.truth, request.objects_only)
     labels = sorted({label for source, positions in placed for label in _labels_met(source, positions)})
     true_boxes = _merge(chosen.truth, labels, chosen.images)
     if true_boxes:
-        true_boxes = _cleaned(true_boxes, sizes, notes, repeats_expected=len(true) > 1)
+        true_boxes = _cleaned(true_boxes, sizes, findings, repeats_expected=len(true) > 1)
+    checked = {
+        int(positions[image]): frozenset(source.labels[label] for label in own)
+        for source, positions in chosen.truth
+        for image, own in source.checked.items()
+        if positions[image] >= 0
+    }
+    detections = _merge(chosen.detections, labels, chosen.images)
     return Split(
-        images,
-        chosen.images,
-        tuple(labels),
-        true_boxes,
-        _merge(chosen.detections, labels, chosen.images),
-        chosen.covered,
-        chosen.partial,
-        _source_ids(placed, chosen.images),
-        [*_first_notes([note for source in (*true, *scored) for note in source.notes]), *notes],
-        settled,
-        {
-            int(positions[image]): frozenset(source.labels[label] for label in own)
-            for source, positions in chosen.truth
-            for image, own in source.checked.items()
-            if positions[image] >= 0
-        },
-        not sizes.nominal,
-    )
+        request.images, chosen.images, tuple(labels), true_boxes, detections, chosen.covered, chosen.partial,
+        _source_ids(placed, chosen.images), [], settled, checked, not sizes.nominal,
+    ), naming  # fmt: skip
 
 
-def _first_notes(notes: list[str]) -> list[str]:
-    more = len(notes) - _MOST_NOTES
-    return (
-        notes if more <= 0 else [*notes[:_MOST_NOTES], f"and {pluralize(more, 'more note')} on these files"]
-    )
+def notes_on(request: Request, sources: Sources, findings: Findings, naming: Naming) -> list[str]:
+    """One-line messages for the user, once every partition is assembled. Some findings are errors."""
+    subset = Location(request.subset) if request.subset else None
+    selection = findings.judge_selection(sources.folder, subset, sources.truth, sources.detections)
+    notes = naming.source_notes[:_MOST_NOTES]
+    if more := len(naming.source_notes) - len(notes):
+        notes.append(f"and {pluralize(more, 'more note')} on these files")
+    return [*notes, *selection, *naming.notes, *findings.box_notes()]
 
 
 def _name_and_check(chosen: Selection, namer: LabelNamer, sizes: ImageSizes) -> None:
@@ -198,15 +275,16 @@ def _check_alone(placed: Placed, sizes: ImageSizes, smaller: bool) -> None:
         check_box_scale(boxes.box, sizes.of(boxes.image), source.location, boxes.image, smaller=smaller)
 
 
-def _cleaned(truth: Boxes, sizes: ImageSizes, notes: list[str], repeats_expected: bool) -> Boxes:
+def _cleaned(truth: Boxes, sizes: ImageSizes, findings: Findings, repeats_expected: bool) -> Boxes:
     """The truth without what no detector could find. Verdicts are often in the files of two rounds."""
     repeated = repeated_rows(truth)
     outside = wholly_outside(truth, sizes) & ~repeated
-    faults = {"repeated exactly": repeated & (not repeats_expected), "wholly outside the image": outside}
+    faults: dict[Kind, np.ndarray] = {
+        "repeated exactly": repeated & (not repeats_expected),
+        "wholly outside the image": outside,
+    }
     for fault, rows in faults.items():
-        if rows.any():
-            names = format_names([sizes.images.names[n] for n in np.unique(truth.image[rows])])
-            notes.append(f"left out {pluralize(rows.sum(), 'true box', 'es')}, {fault}, on {names}")
+        findings.add(fault, sizes.images.names, np.unique(truth.image[rows]), rows.sum())
     return truth[~(repeated | outside)] if repeated.any() or outside.any() else truth
 
 

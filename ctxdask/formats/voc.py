@@ -3,7 +3,7 @@
 import io
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
@@ -14,7 +14,18 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from ctxdask.core.boxes import CORNERS, Boxes, Flag
 from ctxdask.core.errors import InputError
-from ctxdask.formats.annotations import Annotations, Files, encode, number, numbers, validate_boxes, yes_or_no
+from ctxdask.formats.annotations import (
+    Annotations,
+    Files,
+    Piece,
+    by_image_files,
+    encode,
+    in_one_piece,
+    number,
+    numbers,
+    validate_boxes,
+    yes_or_no,
+)
 from ctxdask.formats.box_scale import LARGEST_SHARE
 from ctxdask.formats.export import Export, Lines, escaped, rows_of, spaced
 from ctxdask.fs import Location
@@ -65,6 +76,10 @@ def read_voc(files: Files) -> Annotations:
         return _read_annotations(folder, paths)
     named = [path for path in paths if RESULT_FILE.fullmatch(path.rpartition("/")[2])]
     return _read_results(folder, named or paths)
+
+
+def split_voc(files: Files, rows: int) -> Iterator[Piece]:
+    return (in_one_piece if files.scored else by_image_files)(files, rows)
 
 
 def _read_annotations(folder: Location, paths: Sequence[str]) -> Annotations:

@@ -7,6 +7,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -20,6 +21,8 @@ from ctxdask.formats.annotations import (
     TOO_MANY_BOXES,
     Annotations,
     Files,
+    Piece,
+    by_image_files,
     from_corners,
     numbers,
     validate_boxes,
@@ -105,6 +108,10 @@ def read_yolo(files: Files) -> Annotations:
         names=read_names(folder / CLASSES_FILE) if len(ids) and (folder / CLASSES_FILE).is_file() else {},
         keypoint_values=keypoints,
     )
+
+
+def split_yolo(files: Files, rows: int) -> Iterator[Piece]:
+    return by_image_files(replace(files, keypoint_values=_keypoint_values(files)), rows)
 
 
 def _rows(file: Location, text: str) -> Iterator[tuple[int, list[float]]]:

@@ -8,16 +8,16 @@ import numpy as np
 
 from ctxdask.core.fitted import Step
 from ctxdask.core.scene import Scene
-from ctxdask.execution.runner import GraphStage
+from ctxdask.execution.runner import GraphStage, Runner
+from ctxdask.execution.sorting import take
 from ctxdask.fewshot.background import SAMPLE_SCENES, SAMPLE_SUMMARIES, fit_background
 from ctxdask.fewshot.cells import CELL_LAYER
 from ctxdask.fewshot.network import NETWORK
 from ctxdask.fewshot.summary import SUMMARY_BYTES, SUMMARY_LAYER
 from ctxdask.pipeline.block import ImageBlock
-from ctxdask.pipeline.choice import in_hash_order
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.models import StoredModel, model_attributes
-from ctxdask.pipeline.sample import slots_by_block, usable_images
+from ctxdask.pipeline.selection import first_by_hash, slots_by_block, usable_slots
 from ctxdask.pipeline.stored_index import BACKGROUND
 from ctxdask.store.group import BlockManifest, Group, fingerprint
 from ctxdask.store.models import write_model
@@ -39,16 +39,15 @@ def _fit(target: Group, key: str, encoder: StoredModel, *loaded: _Loaded) -> Blo
     )
 
 
-def background_stage(dataset: BlockedDataset, encoder: StoredModel) -> GraphStage:
+def background_stage(runner: Runner, dataset: BlockedDataset, encoder: StoredModel) -> GraphStage:
     """Fit it on a sample of the dataset's images, and keep it in the dataset's store."""
-    sample = in_hash_order(dataset.part.split.images.names, usable_images(dataset), 0)[:SAMPLE_SUMMARIES]
-    key = fingerprint(NETWORK, encoder.identity, dataset.digests(sample))
+    sample = first_by_hash(runner, dataset, usable_slots, 0, "training", SAMPLE_SUMMARIES, with_digests=True)
+    key = fingerprint(NETWORK, encoder.identity, sample["digest"])
 
     def graph(target: Group) -> list[Step]:
-        whole = slots_by_block(dataset, sample[:SAMPLE_SCENES])
+        whole = slots_by_block(take(sample, slice(SAMPLE_SCENES)))
         requests = [
-            (dataset.blocks[n], whole.get(n, []), slots)
-            for n, slots in slots_by_block(dataset, sample).items()
+            (dataset.blocks[n], whole.get(n, []), slots) for n, slots in slots_by_block(sample).items()
         ]
         starts = range(0, len(requests), _BLOCKS_PER_TASK)
         loads = [Step(f"load-{n}", partial(_load, requests[n : n + _BLOCKS_PER_TASK])) for n in starts]

@@ -54,6 +54,8 @@ def build_index(runner: Runner, plan: Plan) -> Metrics:
     def graph(target: Group) -> list[Step]:
         return [Step(CATALOG, lambda: Catalog.gather(store).write(target, key))]
 
-    runner.run_graphs(CATALOG, [background_stage(dataset, encoder), GraphStage(store, CATALOG, key, graph)])
+    runner.run_graphs(
+        CATALOG, [background_stage(runner, dataset, encoder), GraphStage(store, CATALOG, key, graph)]
+    )
     failed = sum(len(block.errors) for block in dataset.blocks.values())
-    return Metrics(images={"index": len(dataset.part.split.images)}, failed={"index": failed}, tables=[])
+    return Metrics(images={"index": dataset.n_images}, failed={"index": failed}, tables=[])

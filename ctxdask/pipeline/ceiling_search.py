@@ -1,34 +1,47 @@
-"""The deep search across workers: images are opened in falling order of ceiling, until none can enter."""
+"""The deep search across workers: images are opened in falling order of ceiling, until none can enter.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+The client sees only a shortlist of the highest ceilings, and asks for the next if that runs out.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from ctxdask.core.boxes import Boxes, boxes_of_image
-from ctxdask.execution.runner import Runner
+from ctxdask.execution.partitioned import ROWS_PER_IMAGE, Partitioned
+from ctxdask.execution.sorting import Table, concatenate, take
 from ctxdask.fewshot.model import Searcher
 from ctxdask.fewshot.summary import SUMMARY_BYTES, SUMMARY_LAYER
 from ctxdask.fewshot.top_k import top_boxes
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.models import StoredModel
 from ctxdask.pipeline.searchers import boxes_per_image, load_searcher
+from ctxdask.store.arrays import CAPACITY
 
+SHORTLIST = 1 << 16  # pairs of an image and a label
+_FEWEST_SHORTLISTED = 64  # of each label
+_CEILING_ROWS = 8 * ROWS_PER_IMAGE  # what an image's ceilings cost, beside reading a row
 _FIRST_BATCH = 16
 _TASKS_PER_ROUND = 64
 _IMAGES_PER_TASK = 8  # or more, to keep to that number of tasks
 
+# Here an image's number is its block's times `CAPACITY`, plus its slot.
 _Request = tuple[ImageBlock, list[int], np.ndarray, Boxes]  # slots, the labels wanted of each, judged boxes
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survivors:
     """What some blocks hold of the top."""
 
-    boxes: Boxes  # every box that reaches its label's floor, sorted by image
-    floors: list[float | None]  # each label's k-th score; None if it has fewer boxes
-    opened: np.ndarray  # by image, how many labels it was opened for
+    floors: np.ndarray  # each label's k-th score so far; -inf if it has fewer boxes
+    boxes: Boxes = field(default_factory=Boxes.of)  # every box that reaches its label's floor
+    opened: dict[int, np.ndarray] = field(default_factory=dict)  # by block and slot: for how many labels
+
+    def of(self, block: ImageBlock) -> Boxes:
+        own = self.boxes[self.boxes.image // CAPACITY == block.number]
+        return replace(own, image=own.image % CAPACITY)
 
 
 def _searcher(model: StoredModel) -> Searcher:
@@ -37,21 +50,30 @@ def _searcher(model: StoredModel) -> Searcher:
     return searcher
 
 
-def _ceilings(model: StoredModel, block: ImageBlock) -> np.ndarray:
-    return _searcher(model).ceilings(
-        np.reshape(block.layer(SUMMARY_LAYER, block.usable), (-1, SUMMARY_BYTES))
-    )
+def _highest(pairs: Table, count: int) -> Table:
+    """Each label's `count` highest ceilings, and any that tie with the last."""
+    pairs = take(pairs, np.lexsort((-pairs["ceiling"], pairs["label"])))
+    starts, stops = (np.searchsorted(pairs["label"], pairs["label"], side) for side in ("left", "right"))  # type: ignore
+    return take(pairs, pairs["ceiling"] >= pairs["ceiling"][np.minimum(starts + count, stops) - 1])
+
+
+def _shortlist(
+    model: StoredModel, floors: np.ndarray, below: np.ndarray, count: int, blocks: Sequence[ImageBlock]
+) -> Table:
+    tables: list[Table] = []
+    for block in blocks:
+        summaries = np.reshape(block.layer(SUMMARY_LAYER, slots := block.usable), (-1, SUMMARY_BYTES))
+        ceilings = _searcher(model).ceilings(summaries)
+        row, label = np.nonzero((ceilings >= floors) & (ceilings < below) & (ceilings > -np.inf))
+        image = block.number * CAPACITY + np.array(slots, np.int32)[row]
+        own: Table = {"image": image, "label": label, "ceiling": ceilings[row, label]}
+        tables = [_highest(concatenate([*tables, own]), count)]
+    return tables[0]
 
 
 def _floors(boxes: Boxes, labels: int, top: int) -> np.ndarray:
     scores = (np.sort(boxes.score[boxes.label == label]) for label in range(labels))
     return np.array([own[-top] if len(own) >= top else -np.inf for own in scores])
-
-
-def _best(tables: Sequence[Boxes], labels: int, top: int) -> Boxes:
-    """Each label's `top` boxes, and any that tie with the last."""
-    boxes = Boxes.join(tables)
-    return boxes[boxes.score >= _floors(boxes, labels, top)[boxes.label]]
 
 
 def _open(model: StoredModel, per_image: int | None, top: int, requests: Sequence[_Request]) -> Boxes:
@@ -62,43 +84,46 @@ def _open(model: StoredModel, per_image: int | None, top: int, requests: Sequenc
             slots, block.scenes(model.about["layers"], slots), wanted, strict=True
         ):
             found = searcher.detect(scene, np.flatnonzero(labels), most, boxes_of_image(judged, slot))
-            tables.append(block.to_global(replace(found, image=found.image + slot)))
-    return _best(tables, len(model.about["labels"]), top)
+            tables.append(replace(found, image=found.image + block.number * CAPACITY + slot))
+    boxes = Boxes.join(tables)
+    return boxes[boxes.score >= _floors(boxes, len(model.about["labels"]), top)[boxes.label]]
 
 
 def search_by_ceiling(
-    runner: Runner, blocks: Sequence[ImageBlock], n_images: int, model: StoredModel, per_image: int | None,
-    top: int, judged: Boxes,
+    work: Partitioned, blocks: Sequence[ImageBlock], model: StoredModel, per_image: int | None, top: int,
+    judged: Mapping[int, Boxes], floors: np.ndarray,
 ) -> Survivors:  # fmt: skip
-    labels = len(model.about["labels"])
-    ceilings, homes = np.full((n_images, labels), -np.inf), np.zeros((n_images, 2), np.int32)
-    work = {number: partial(_ceilings, model, block) for number, block in enumerate(blocks)}
-    for number, values in runner.run_tasks("ceilings", work).items():
-        slots = blocks[number].usable
-        positions = blocks[number].positions[slots]
-        ceilings[positions], homes[positions, 0], homes[positions, 1] = values, number, slots
-    kept, opened = [Boxes.of()], np.zeros(n_images, np.int32)
+    """`floors` are what the collection's other blocks have reached."""
+    best, by_number, labels = Survivors(floors), {block.number: block for block in blocks}, len(floors)
 
-    def open_images(images: np.ndarray, wanted: np.ndarray) -> Boxes:
-        opened[images] += wanted.sum(axis=1)
-        pieces = min(-(-len(images) // _IMAGES_PER_TASK), _TASKS_PER_ROUND)
-        tasks: dict[int, partial[Boxes]] = {}
-        for rows in np.array_split(np.argsort(homes[images, 0], kind="stable"), pieces):
-            numbers, slots = homes[images[rows]].T
-            requests = [
-                (
-                    blocks[n],
-                    slots[numbers == n].tolist(),
-                    wanted[rows[numbers == n]],
-                    blocks[n].to_local(judged),
-                )
-                for n in np.unique(numbers)
-            ]
-            tasks[len(tasks)] = partial(_open, model, per_image, top, requests)
-        found = Boxes.join(list(runner.run_tasks("opening images", tasks).values()))
-        kept[0] = _best([kept[0], found], labels, top)
+    def open_images(images: np.ndarray, ceilings: np.ndarray, rows: np.ndarray, wanted: np.ndarray) -> Boxes:
+        wanted = wanted & (ceilings[rows] >= best.floors)
+        rows, wanted = rows[wanted.any(axis=1)], wanted[wanted.any(axis=1)]
+        numbers, slots = np.divmod(images[rows], CAPACITY)
+        tasks, pieces = [], min(-(-len(rows) // _IMAGES_PER_TASK), _TASKS_PER_ROUND)
+        for some in np.array_split(np.arange(len(rows)), pieces) if pieces else ():
+            tasks.append(requests := list[_Request]())
+            for number in np.unique(numbers[some]).tolist():
+                block, own = by_number[number], some[numbers[some] == number]
+                requests.append((block, slots[own].tolist(), wanted[own], judged.get(number, Boxes.of())))
+                opened = best.opened.setdefault(number, np.zeros(block.slots, np.uint16))
+                opened[slots[own]] += wanted[own].sum(axis=1, dtype=np.uint16)
+        found = Boxes.join(work.map(partial(_open, model, per_image, top), tasks))
+        boxes = Boxes.join([best.boxes, found])
+        best.floors = np.maximum(best.floors, _floors(boxes, labels, top))
+        best.boxes = boxes[boxes.score >= best.floors[boxes.label]]
         return found
 
-    top_boxes(ceilings, open_images, top, batch=_FIRST_BATCH)
-    floors = [float(floor) if floor > -np.inf else None for floor in _floors(kept[0], labels, top)]
-    return Survivors(kept[0][np.argsort(kept[0].image, kind="stable")], floors, opened)
+    below, count = np.full(labels, np.inf), max(SHORTLIST // labels, _FEWEST_SHORTLISTED)
+    batches = work.batches(blocks, lambda block: _CEILING_ROWS * block.n_live)
+    while batches and (below > best.floors).any():
+        lists: list[Table] = []
+        for own in work.each(partial(_shortlist, model, best.floors, below, count), batches):
+            lists = [_highest(concatenate([*lists, own]), count)]
+        images, row = np.unique(lists[0]["image"], return_inverse=True)
+        ceilings = np.full((len(images), labels), -np.inf)
+        ceilings[row, lists[0]["label"]] = lists[0]["ceiling"]
+        top_boxes(ceilings, partial(open_images, images, ceilings), top, batch=_FIRST_BATCH)
+        listed = ceilings > -np.inf
+        below = np.where(listed.sum(axis=0) < count, -np.inf, ceilings.min(0, where=listed, initial=np.inf))
+    return best

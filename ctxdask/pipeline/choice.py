@@ -9,7 +9,7 @@ from ctxdask.core.random import hash_order
 
 MOST_IMAGES = 5000
 _MOST_BYTES = 900 << 20
-_IMAGES_PER_LABEL = 50
+IMAGES_PER_LABEL = 50
 _FEWEST_FOR_BACKGROUND = 24
 
 
@@ -32,7 +32,7 @@ def choose_labelled(
     labels = np.unique(truth.label) if len(order) > cap else ()
     for label in labels:
         holding = order[np.isin(order, truth.image[truth.label == label])]
-        sure[holding[: max(1, min(_IMAGES_PER_LABEL, cap // (2 * len(labels))))]] = True
+        sure[holding[: max(1, min(IMAGES_PER_LABEL, cap // (2 * len(labels))))]] = True
     return np.sort(order[np.argsort(~sure[order], kind="stable")][:cap])
 
 

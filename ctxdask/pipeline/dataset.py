@@ -1,21 +1,20 @@
 """A set of images as the client knows it: its blocks, and the manifests of their finished groups."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import TypeVar
 
-import numpy as np
-
+from ctxdask.execution import partitioned
 from ctxdask.execution.partitioned import ROWS_PER_IMAGE, Partitioned
-from ctxdask.execution.runner import Manifests
-from ctxdask.formats.images import ImageList
-from ctxdask.formats.listing import image_folder
+from ctxdask.execution.runner import Manifests, Runner
 from ctxdask.fs import Location
 from ctxdask.pipeline.block import ImageBlock
-from ctxdask.pipeline.extract.read import ImageFile, image_files
 from ctxdask.pipeline.plan import SplitPlan
-from ctxdask.store.group import fingerprint
+from ctxdask.store.group import fingerprint, in_memory
 from ctxdask.store.root import Store
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -31,20 +30,20 @@ class BlockedDataset:
 
     @property
     def counts(self) -> dict[int, int]:
-        return {number: len(block.live) for number, block in self.blocks.items()}
+        return {number: block.n_live for number, block in self.blocks.items()}
 
     @property
     def n_images(self) -> int:
         return sum(self.counts.values())
 
-    def partitions(self, work: Partitioned, groups: Sequence[str] = ()) -> list[list[ImageBlock]]:
-        """The blocks, in lists whose images and boxes of `groups` one task can hold."""
+    @property
+    def folder(self) -> Location:
+        return self.part.inputs.folder
 
-        def rows(block: ImageBlock) -> int:
-            boxes = sum(self.manifests[group][block.number].shape("score")[0] for group in groups)
-            return max(boxes, ROWS_PER_IMAGE * block.n_live)
-
-        return work.batches((block for _, block in sorted(self.blocks.items())), rows)
+    @property
+    def is_stored(self) -> bool:
+        """False in a dry run that has passed over a block."""
+        return all(manifest.variables for own in self.manifests.values() for manifest in own.values())
 
     def keys(self, groups: Sequence[str], block: int) -> list[str]:
         return [self.manifests[group][block].key for group in groups]
@@ -55,34 +54,44 @@ class BlockedDataset:
             [fingerprint(n, b.state, self.keys(groups, n)) for n, b in sorted(self.blocks.items())]
         )
 
+    def partitions(self, work: Partitioned, groups: Sequence[str] = ()) -> list[list[ImageBlock]]:
+        """The blocks, in lists whose images and boxes of `groups` one task can hold."""
+
+        def rows(block: ImageBlock) -> int:
+            boxes = sum(self.manifests[group][block.number].shape("score")[0] for group in groups)
+            return max(boxes, ROWS_PER_IMAGE * block.n_live)
+
+        return work.batches((block for _, block in sorted(self.blocks.items())), rows)
+
     @property
-    def folder(self) -> Location:
-        return image_folder(str(self.part.split.folder))
+    def is_small(self) -> bool:
+        """Whether the client can go through its image table sooner than a cluster would."""
+        return ROWS_PER_IMAGE * self.n_images <= partitioned.PARTITION_ROWS and self.store.folder.is_local
 
-    def files(self, places: Iterable[int]) -> list[ImageFile]:
-        return image_files(self.part.split.images, places)
+    def survey(
+        self, runner: Runner, look: Callable[[ImageBlock], Result],
+        merge: Callable[[list[Result]], Result], among: Iterable[int] | None = None,
+    ) -> Result:  # fmt: skip
+        """`merge` of what `look` finds in each block. Both must give something of bounded size."""
+        if not self.is_stored:
+            runner.needs_results()
+        blocks = [self.blocks[number] for number in sorted(self.blocks if among is None else among)]
+        with runner.partitioned(f"choosing among {self.name} images", self.is_small) as work:
+            batches = work.batches(blocks, lambda block: ROWS_PER_IMAGE * block.n_live)
+            found: list[Result] = []
+            for result in work.each(partial(_survey, look, merge), batches):
+                found = [merge([*found, result])]
+        return found[0] if found else merge([])
 
-    def digests(self, places: np.ndarray) -> np.ndarray:
-        """A hash of the bytes of the images at these positions; 0 where a dry run has not decoded them."""
-        digests = np.zeros(len(self.part.split.images), np.int64)
-        wanted = np.zeros(len(digests) + 1, bool)  # the last stands for -1
-        wanted[places] = True
-        for number, block in self.blocks.items():
-            manifest = self.manifests["decoded"][number]
-            if manifest.variables and wanted[block.positions].any():
-                stored = self.store.group("decoded").read(number, ["digest"], manifest)["digest"]
-                digests[block.positions[block.live]] = stored[block.live]
-        return digests[places]
 
-    def match_images(self, other: "BlockedDataset") -> dict[int, int]:
-        """For each of our images that is the very same file as one of `other`'s, its position there."""
-        ours, theirs = self.part.split, other.part.split
+def _survey(
+    look: Callable[[ImageBlock], Result],
+    merge: Callable[[list[Result]], Result],
+    blocks: Sequence[ImageBlock],
+) -> Result:
+    def each() -> Iterator[Result]:
+        for block in blocks:
+            with in_memory():
+                yield look(block)
 
-        def files(folder: str | None, images: ImageList) -> Any:
-            return (
-                hash((f"{folder}/{path}", stamp))
-                for path, stamp in zip(images.paths, images.stamps, strict=True)
-            )
-
-        there = {file: place for place, file in enumerate(files(theirs.folder, theirs.images))}
-        return {place: there[f] for place, f in enumerate(files(ours.folder, ours.images)) if f in there}
+    return merge(list(each()))

@@ -1,43 +1,19 @@
 """A job's images that lie in an index. They keep the index's blocks, and its features are read in place."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from ctxdask.formats.images import ImageList
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.spec import ExtractionSpec
-from ctxdask.pipeline.listing import listing
 from ctxdask.pipeline.plan import SplitPlan
-from ctxdask.pipeline.stored_index import StoredIndex
-
-
-def index_blocks(index: StoredIndex, images: ImageList) -> Iterator[ImageBlock]:
-    """The index's own blocks that hold any of `images`, with only those live."""
-    columns = index.catalog.columns
-    position = {name: number for number, name in enumerate(images.names)}
-    order = np.argsort(columns["block"], kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(columns["block"][order])) + 1):
-        number = int(columns["block"][rows[0]])
-        identity, slots = index.catalog.blocks[number]
-        names, positions = [""] * slots, np.full(slots, -1, np.int32)
-        for slot, name in zip(columns["slot"][rows].tolist(), columns["name"][rows].tolist(), strict=True):
-            if name in position:
-                names[slot], positions[slot] = name, position[name]
-        if (positions >= 0).any():
-            yield ImageBlock(index.store, number, identity, names, positions)
 
 
 def whole_index(part: SplitPlan) -> BlockedDataset:
-    """Every image of a part's index, for copying those that the job's other part also has."""
+    """Every block of a part's index, for copying the images that the job's other part also has."""
     assert part.index is not None
-    images = listing(part.index)
-    blocks = {block.number: block for block in index_blocks(part.index, images)}
-    return BlockedDataset(
-        "index", part.index.store, replace(part, split=replace(part.split, images=images)), blocks, {}
-    )
+    store = part.index.store
+    blocks = {number: ImageBlock(store, number, *own) for number, own in part.index.catalog.blocks.items()}
+    return BlockedDataset("index", store, part, blocks, {})
 
 
 def read_from_index(dataset: BlockedDataset, extraction: ExtractionSpec) -> frozenset[str]:

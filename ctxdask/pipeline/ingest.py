@@ -1,187 +1,189 @@
-"""The first stage: the image table, which only grows."""
+"""The first stages: storing the image table, which only grows, and the boxes that files give."""
 
 import itertools
-import math
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ctxdask.core.errors import InputError
+from ctxdask.execution.partitioned import ROWS_PER_IMAGE, Partitioned
 from ctxdask.execution.runner import BlockStage, Runner
-from ctxdask.formats.images import ImageList
-from ctxdask.formats.listing import image_folder
-from ctxdask.fs import Location
+from ctxdask.execution.scratch import Scratch, Spill
+from ctxdask.execution.sorting import Table
 from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.blocking import DEEP_BLOCK, block_size
 from ctxdask.pipeline.dataset import BlockedDataset
-from ctxdask.pipeline.extract.read import ImageFile, digests_of, image_files
-from ctxdask.pipeline.indexed import index_blocks
-from ctxdask.pipeline.ingest_boxes import store_boxes
+from ctxdask.pipeline.inputs import whereabouts
+from ctxdask.pipeline.placement import FILE_COLUMNS, ImageRows, boxes_of, identity_of_files
 from ctxdask.pipeline.plan import Plan, SplitPlan
-from ctxdask.pipeline.stored_index import StoredIndex
 from ctxdask.store import schema
 from ctxdask.store.group import BlockManifest, fingerprint
+from ctxdask.store.ragged import box_columns
 from ctxdask.store.root import Store
 
-_FEWEST_BLOCKS = 32
-_SMALLEST_BLOCK = 16
-_FULL_BLOCK_CELLS = 64  # where a block's deep features take 200 MB
-_FILE_COLUMNS = ("name", "path", "size", "stamp")
 
-Rows = dict[str, list[Any]]
+class _Batch(NamedTuple):
+    """The blocks that one task puts together."""
 
-
-class _ImageTable(NamedTuple):
-    blocks: dict[int, ImageBlock]
-    rows_of: Callable[[int], Rows]  # by block; made when needed, since there may be millions
-    earlier: dict[int, int]  # the rows of each block that an earlier run stored
+    routes: tuple[int, int]
+    blocks: Mapping[int, Any]  # by number: None if it is new, else its manifest or its entry in an index
+    size: int = 0  # of new blocks
 
 
-def _file_rows(images: ImageList, places: Sequence[int]) -> Rows:
-    columns: tuple[Any, ...] = (images.names, images.paths, images.sizes, images.stamps)
-    rows = {
-        name: [column[place] for place in places] for name, column in zip(_FILE_COLUMNS, columns, strict=True)
-    }
-    return {**rows, "size": [int(size) for size in rows["size"]]}
+class _Prepared(NamedTuple):
+    """A block whose rows are ready to be written."""
+
+    block: ImageBlock
+    keys: dict[str, str]  # by group
+    spill: Spill
+    place: int
 
 
-def _place_stored_blocks(
-    runner: Runner, store: Store, images: ImageList, moved_to: Location | None
-) -> dict[int, tuple[Rows | None, np.ndarray]]:
-    """Each stored block's positions in the job, and its rows if the job's listing no longer has them all.
+@dataclass(frozen=True)
+class _Blocker:
+    store: Store
+    scratch: Scratch
+    spills: Sequence[Spill]
+    labels: Sequence[str]
+    groups: Sequence[str]  # besides `images`
 
-    In another folder than before, names, sizes and times prove nothing, so the files' bytes are compared.
-    """
-    unplaced = {name: place for place, name in enumerate(images.names)}
-    decoded = store.group("decoded").manifests()
-    placed: dict[int, tuple[Rows | None, np.ndarray]] = {}
-    comparisons = {}
-    for number, manifest in sorted(runner.valid_manifests(store.group("images")).items()):
-        assert number is not None
-        rows = {
-            name: values.tolist()
-            for name, values in store.group("images").read(number, manifest=manifest).items()
-        }
-        current = number in decoded and decoded[number].notes["identity"] == _identity(rows)
-        failed = decoded[number].notes["errors"] if current else {}
-        positions = np.full(len(rows["name"]), -1, np.int32)
-        for slot, (name, *file) in enumerate(zip(*(rows[column] for column in _FILE_COLUMNS), strict=True)):
-            place = unplaced.get(name)
-            if place is None or not rows["live"][slot] or str(slot) in failed:
+    def prepare(self, batch: _Batch) -> list[_Prepared]:
+        parts = list(self.scratch.get(self.spills, *batch.routes))
+        blocks = list(self._blocks(batch, ImageRows.join(parts) if parts else None))
+        spill = self.scratch.put([rows for _, rows in blocks])
+        return [_Prepared(block, self._keys(block, rows), spill, n) for n, (block, rows) in enumerate(blocks)]
+
+    def _blocks(self, batch: _Batch, rows: ImageRows | None) -> Iterator[tuple[ImageBlock, ImageRows]]:
+        if batch.size and rows:
+            order = np.argsort(rows.table["name"], kind="stable")
+            for number, start in zip(batch.blocks, range(0, len(order), batch.size), strict=True):
+                own = rows.take(order[start : start + batch.size])
+                yield (
+                    ImageBlock(self.store, number, identity_of_files(own.table), len(own.table["name"])),
+                    own,
+                )
+            return
+        for number, known in batch.blocks.items():
+            stored = isinstance(known, BlockManifest)
+            files = self.store.group("images").read(number, FILE_COLUMNS, known) if stored else {}
+            row_of = np.full(len(files["name"]) if stored else known[1], -1)
+            if rows:
+                own_rows = np.flatnonzero(rows.table["block"] == number)
+                row_of[rows.table["slot"][own_rows]] = own_rows
+            live = row_of >= 0
+            own = ImageRows(files, {})
+            if rows and live.any():
+                boxes = {group: boxes_of(each, row_of) for group, each in rows.boxes.items()}
+                own = ImageRows(_spread(rows.table, row_of) | files, boxes)
+            elif not stored:
                 continue
-            if file == [images.paths[place], images.sizes[place], images.stamps[place]]:
-                positions[slot] = unplaced.pop(name)
-        placed[number] = (rows if (positions < 0).any() else None), positions
-        if moved_to and current and (slots := np.flatnonzero(positions >= 0)).size:
-            files = image_files(images, positions[slots].tolist())
-            comparisons[number] = partial(_changed_slots, store, number, slots, moved_to, files)
-    for number, slots in runner.run_tasks("comparing moved images", comparisons).items():
-        if len(slots):
-            kept, positions = placed[number]
-            placed[number] = kept or _file_rows(images, positions.tolist()), positions
-            positions[slots] = -1
-    return placed
+            # Another choice among an index's images makes them another block of this store.
+            identity = (
+                identity_of_files(files) if stored else fingerprint(known[0], np.flatnonzero(live).tolist())
+            )
+            yield ImageBlock.of(self.store, number, identity, live), own
+
+    def _keys(self, block: ImageBlock, rows: ImageRows) -> dict[str, str]:
+        keys = {"images": fingerprint((block.identity, block.live, []))}
+        for group in self.groups if block.n_live else ():
+            if group == "image_ids":
+                keys[group] = fingerprint(block.identity, rows.table["image_id"].tolist())
+                continue
+            boxes, covered = rows.boxes[group], [rows.table["covered"]] * (group == "truth")
+            used, label = np.unique(boxes.label, return_inverse=True)  # other blocks' labels do not matter
+            names = [self.labels[n] for n in used]
+            keys[group] = fingerprint(block.identity, names, vars(boxes) | {"label": label}, *covered)
+        return keys
 
 
-def _changed_slots(
-    store: Store, block: int, slots: np.ndarray, folder: Location, files: Sequence[ImageFile]
-) -> np.ndarray:
-    return slots[store.group("decoded").read(block, ["digest"])["digest"][slots] != digests_of(folder, files)]
+def _spread(table: Table, rows: np.ndarray) -> Table:
+    """``table[rows]``, and empty where a row is -1."""
+    spread = {name: np.zeros(len(rows), column.dtype) for name, column in table.items()}
+    for name, column in spread.items():
+        column[rows >= 0] = table[name][rows[rows >= 0]]
+    return spread
 
 
-def _identity(rows: Rows) -> str:
-    return fingerprint([rows[column] for column in _FILE_COLUMNS])
+def _write(
+    scratch: Scratch, labels: Sequence[str], origin: str | None, prepared: _Prepared, groups: Sequence[str]
+) -> dict[str, BlockManifest]:
+    block, ((table, boxes),) = prepared.block, scratch.get([prepared.spill], prepared.place)
+
+    def write(group: str) -> BlockManifest:
+        notes = {"index_block": origin} if group in boxes else {}
+        if group == "images":
+            columns = list(schema.fill(schema.IMAGES, **table, live=block.is_live))
+        elif group == "image_ids":
+            columns = [(schema.IMAGE_ID, table["image_id"])]
+        else:
+            columns = list(box_columns(boxes[group], labels, block.slots))
+            columns += [(schema.COVERED, table["covered"])] * (group == "truth")
+        return block.store.group(group).write(block.number, prepared.keys[group], columns, notes)
+
+    return {group: write(group) for group in groups}
 
 
-def _write_images(block: ImageBlock, key: str, rows: Rows) -> dict[str, BlockManifest]:
-    columns = schema.fill(schema.IMAGES, **{**rows, "live": block.positions >= 0})
-    return {"images": block.store.group("images").write(block.number, key, columns)}
-
-
-def _block_size(images: int, deep_cells: int | None) -> int:
-    """Enough blocks to share a small set among workers, and on a fine grid, blocks that fit in memory."""
-    most = 256 * _FULL_BLOCK_CELLS**2 // max(deep_cells or 0, _FULL_BLOCK_CELLS) ** 2
-    return min(most, max(_SMALLEST_BLOCK, math.ceil(images / _FEWEST_BLOCKS)))
-
-
-def _list_folder(runner: Runner, store: Store, part: SplitPlan, plan: Plan, moved: bool) -> _ImageTable:
+def _batches(work: Partitioned, plan: Plan, part: SplitPlan) -> Iterator[_Batch]:
     """New, changed and retried images go into new blocks; their old rows stop being live."""
-    images = part.split.images
-    placed = _place_stored_blocks(
-        runner, store, images, image_folder(str(part.split.folder)) if moved else None
-    )
-    earlier = {number: len(positions) for number, (_, positions) in placed.items()}
-    new = np.setdiff1d(np.arange(len(images.names)), np.concatenate([[-1], *(p for _, p in placed.values())]))
-    size = plan.block_size or _block_size(len(new), plan.deep_cells)
-    free = (number for number in itertools.count() if number not in placed)  # an interruption leaves gaps
-    for number, start in zip(free, range(0, len(new), size), strict=False):
-        placed[number] = None, new[start : start + size].astype(np.int32)
-
-    def rows_of(number: int) -> Rows:
-        rows, positions = placed[number]
-        return rows or _file_rows(images, positions.tolist())
-
-    def block_of(number: int) -> ImageBlock:
-        rows = rows_of(number)
-        return ImageBlock(store, number, _identity(rows), rows["name"], placed[number][1])
-
-    return _ImageTable({number: block_of(number) for number in placed}, rows_of, earlier)
+    reading, known = part.inputs.reading, part.index.catalog.blocks if part.index else part.inputs.stored
+    for route, numbers in enumerate(reading.routes.batches):
+        yield _Batch((route, route + 1), {number: known[number] for number in numbers})
+    images, boxes = reading.sizes.T.tolist()
+    ranges = range(len(reading.routes.batches), len(reading.routes))
+    size = plan.block_size or block_size(sum(images[ranges.start :]), reading.counts.images, plan.deep_cells)
+    size = min(size, part.inputs.store.capacity, size if plan.deep_cells is None else DEEP_BLOCK)
+    free = (number for number in itertools.count() if number not in known)  # an interruption leaves gaps
+    for routes in work.batches(ranges, lambda route: max(ROWS_PER_IMAGE * images[route], boxes[route])):
+        if count := sum(images[route] for route in routes):
+            blocks = -(-count // size)
+            even = size if len(ranges) == 1 else -(-count // blocks)
+            numbers = list(itertools.islice(free, -(-count // even)))
+            yield _Batch((routes[0], routes[-1] + 1), dict.fromkeys(numbers), even)
 
 
-def _list_index(store: Store, index: StoredIndex, images: ImageList) -> _ImageTable:
-    """The index's blocks. Another choice among their images makes them other blocks of this store."""
-    blocks = {
-        block.number: replace(block, store=store, identity=fingerprint(block.identity, block.live))
-        for block in index_blocks(index, images)
-    }
-
-    def rows_of(number: int) -> Rows:
-        positions = blocks[number].positions
-        rows = _file_rows(images, positions.clip(0).tolist())
-        return {
-            name: [
-                value if position >= 0 else type(value)()
-                for value, position in zip(column, positions, strict=True)
-            ]
-            for name, column in rows.items()
-        }
-
-    return _ImageTable(blocks, rows_of, {})
+def _refuse_to_drop_detections(name: str, had: int, lost: int) -> None:
+    """A file with only the newest images' detections would erase the rows of all earlier ones."""
+    if 2 * lost > had:
+        raise InputError(
+            f"{lost:,} of the {had:,} earlier [{name}] images with detections would lose them "
+            'all, so nothing was dropped. To add to them, list every file: detections = ["old.csv", '
+            '"new.csv"]. To work on the new images alone, give another `output`. '
+            f"To drop the earlier rows, run with --set {name}.replace_detections=true."
+        )
 
 
 def ingest(runner: Runner, plan: Plan, name: str) -> BlockedDataset:
     """Bring a store's image table, truth and detections up to date."""
-    store, part = plan.output.store(name), plan.parts[name]
-    runner.create(store)
-    for manifest in list(store.group("images").manifests().values())[:1]:
-        store = replace(store, capacity=manifest.capacity)
-    folder, before = image_folder(str(part.split.folder)), store.attributes("images")
-    where = {
-        "folder": str(folder),
-        "resolved": str(folder / "").rstrip("/") if "://" in folder.url else os.path.realpath(folder.path),
-    }
-    if part.index:
-        where["index"] = str(part.index.store.folder.parent)
-        blocks, rows_of, earlier = _list_index(store, part.index, part.split.images)
-    else:
-        moved = before.get("resolved", before.get("folder")) != where["resolved"]
-        blocks, rows_of, earlier = _list_folder(runner, store, part, plan, moved)
+    part = plan.parts[name]
+    inputs, reading, facts = part.inputs, part.inputs.reading, part.inputs.reading.counts.facts
+    if not part.replace_detections:
+        _refuse_to_drop_detections(name, facts["had"], facts["lost"])
+    runner.create(inputs.store)
+    given = {"truth": part.has_truth, "detections": part.has_detections, "image_ids": facts["with an id"]}
+    groups = [group for group, is_given in given.items() if is_given]
+    blocker = _Blocker(inputs.store, inputs.scratch, reading.spills, reading.labels, groups)
+    with runner.partitioned(f"{name} inputs", inputs.local, inputs.scratch) as work:
+        batches = work.each(blocker.prepare, _batches(work, plan, part))
+        prepared = dict(sorted((each.block.number, each) for batch in batches for each in batch))
 
-    def key(group: str, number: int) -> str:
-        return fingerprint(blocks[number].state)
+    def task(number: int, outdated: Sequence[str]) -> Callable[[], dict[str, BlockManifest]]:
+        origin = part.index.catalog.blocks[number][0] if part.index else None
+        return partial(_write, inputs.scratch, reading.labels, origin, prepared[number], outdated)
 
-    runner.run_blocks(
-        BlockStage(
-            f"{name} images",
-            store,
-            {"images": where},
-            {number: len(block.names) for number, block in blocks.items()},
-            key,
-            lambda number, _: partial(_write_images, blocks[number], key("images", number), rows_of(number)),
-        )
+    table = BlockStage(
+        f"{name} images", inputs.store, {"images": whereabouts(inputs.folder, part.index)},
+        {number: each.block.slots for number, each in prepared.items()},
+        lambda group, number: prepared[number].keys[group], task, local=inputs.local,
+    )  # fmt: skip
+    earlier = {} if part.index else {number: old.shape("name")[0] for number, old in inputs.stored.items()}
+    blocks = {number: each.block for number, each in prepared.items() if each.block.n_live}
+    dataset = BlockedDataset(name, inputs.store, part, blocks, earlier, runner.run_blocks(table))
+    boxes = replace(
+        table, title=f"{name} boxes", writes={group: {} for group in groups}, images=dataset.counts
     )
-    dataset = BlockedDataset(name, store, part, {n: b for n, b in blocks.items() if b.live}, earlier)
-    store_boxes(runner, dataset)
+    dataset.manifests |= runner.run_blocks(boxes)
+    inputs.scratch.clear()
     return dataset

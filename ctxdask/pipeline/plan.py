@@ -1,13 +1,14 @@
 """What the stages are asked to do: a job with its inputs read and checked."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ctxdask.detectors.loader import Detector
-from ctxdask.formats.split import Split
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
+from ctxdask.pipeline.inputs import Inputs
+from ctxdask.pipeline.reading import Counts
 from ctxdask.pipeline.stored_index import StoredIndex
 from ctxdask.rescoring.settings import RescoreSettings
 from ctxdask.store.output import Output
@@ -16,20 +17,32 @@ from ctxdask.store.root import Store
 
 @dataclass(frozen=True)
 class SplitPlan:
-    """The training images, or those that the model is applied to. Its labels begin with the plan's."""
+    """The training images, or those that the model is applied to."""
 
-    split: Split
-    complete: bool
-    detector: Detector | None  # run on the workers; None if the detections are in the split, or absent
-    rename: Mapping[str, str]  # from the detector's labels to the plan's
+    inputs: Inputs
+    complete: bool = False
+    detector: Detector | None = None  # run on the workers; None if the detections are in files, or absent
+    rename: Mapping[str, str] = field(default_factory=dict)  # from the detector's labels to the plan's
     group: str | None = None  # a pattern whose first capture names an image's clip or camera
     replace_detections: bool = False
-    index: StoredIndex | None = None
+    notes: Sequence[str] = ()
 
-    def group_names(self, places: Iterable[int]) -> list[str]:
-        """The named group of each of these images; empty where it has none."""
-        names = self.split.images.names
-        return group_names(self.group, (names[place] for place in places))
+    @property
+    def index(self) -> StoredIndex | None:
+        return self.inputs.index
+
+    @property
+    def counts(self) -> Counts:
+        return self.inputs.reading.counts
+
+    @property
+    def has_truth(self) -> bool:
+        return bool(self.inputs.request.truth)
+
+    @property
+    def has_detections(self) -> bool:
+        """Whether files give them."""
+        return bool(self.inputs.request.detections)
 
 
 def group_names(pattern: str | None, names: Iterable[str]) -> list[str]:
@@ -66,10 +79,14 @@ class Plan:
 
     @property
     def deep_cells(self) -> int | None:
-        """The grid of the deep features, if the job or its model sets one."""
-        if self.model and (encoder := self.model.attributes("dinov2")):
-            return encoder["info"]["cells"]
-        return self.search_settings.cells if self.search_settings.features == "dinov2" else None
+        """The grid of the deep features: 0 if it is yet to be chosen, and None if the job has none."""
+        if self.model:
+            encoder = self.model.attributes("dinov2")
+            return encoder["info"]["cells"] if encoder else None
+        settings = self.search_settings
+        if settings.features == "dinov2":
+            return settings.cells or 0
+        return 0 if self.rescore and self.rescore.features == "dinov2" else None
 
     @property
     def needed_models(self) -> list[str]:

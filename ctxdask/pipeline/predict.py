@@ -3,43 +3,44 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple, cast
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ctxdask.core.boxes import Boxes, Flag
+from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
 from ctxdask.core.fitted import Step
 from ctxdask.core.messages import format_names, pluralize
 from ctxdask.execution.runner import GraphStage, Runner
-from ctxdask.localize.settings import SearchSettings
+from ctxdask.pipeline.block import ImageBlock
+from ctxdask.pipeline.block_stage import DerivedStage
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.evaluate import evaluate_table, figures
-from ctxdask.pipeline.gather import gather, image_groups
+from ctxdask.pipeline.judged import judged_boxes
 from ctxdask.pipeline.metrics import JobMetrics, Metrics, by_key
 from ctxdask.pipeline.models import TRAINING_DIGESTS, StoredModel
+from ctxdask.pipeline.near_duplicates import grouped_images
 from ctxdask.pipeline.pack import pack_table
 from ctxdask.pipeline.plan import Plan
-from ctxdask.pipeline.rescore import load_rescorer, rescore_blocks
-from ctxdask.pipeline.search import detect_by_search, search_blocks
+from ctxdask.pipeline.rescore import load_rescorer, rescoring_stage
+from ctxdask.pipeline.sample import covered_slots
+from ctxdask.pipeline.search import Search, detect_by_search
 from ctxdask.pipeline.searchers import load_searcher
 from ctxdask.rescoring.leakage import shift_warning
+from ctxdask.rescoring.refinement.model import CANNOT_REFINE
 from ctxdask.store.group import Group, fingerprint
 from ctxdask.store.root import Store
 from ctxdask.store.schema import FOUND, REFINED, RESCORED, ResultTable
 
-_BLOCKS_COMPARED = 64
+_IMAGES_COMPARED = 8192  # with the training images, for the detector's confidence
 
 
 def untrained_labels(runner: Runner, plan: Plan, dataset: BlockedDataset) -> list[str]:
     """The labels that have detections to keep, and that the model does not know."""
     part = dataset.part
-    counts: Counter[str] = Counter()
-    if part.split.detections is not None:
-        counts.update(
-            dict(zip(part.split.labels, np.bincount(part.split.detections.label).tolist(), strict=False))
-        )
+    wanted = plan.only_labels or part.counts.detections
+    counts = Counter({label: part.counts.detections[label] for label in wanted})
     for manifest in dataset.manifests["detections"].values():
         for label, boxes in manifest.notes.get("labels", {}).items():
             counts[part.rename.get(label, label)] += boxes
@@ -56,6 +57,20 @@ def untrained_labels(runner: Runner, plan: Plan, dataset: BlockedDataset) -> lis
             f"because the training truth lacks their labels: {format_names(kept)}."
         )
     return kept
+
+
+def _covered_digests(block: ImageBlock) -> np.ndarray:
+    return block.read("decoded", ["digest"])["digest"][covered_slots(block)]
+
+
+def _shift_warning(model: StoredModel, rename: Mapping[str, str], blocks: Sequence[ImageBlock]) -> str | None:
+    rows, tables = grouped_images(blocks, None), []
+    for block in blocks:
+        place, own = np.zeros(block.slots, np.int32), rows["block"] == block.number
+        place[rows["slot"][own]] = np.flatnonzero(own)
+        boxes = block.boxes("detections", model.about["labels"], rename)
+        tables.append(replace(boxes, image=place[boxes.image]))
+    return shift_warning(model.load(), Boxes.join(tables), len(rows["name"]), rows["group"])
 
 
 class _Result(NamedTuple):
@@ -75,39 +90,66 @@ class Prediction:
     datasets: Mapping[str, BlockedDataset]
     models: Mapping[str, StoredModel]
 
+    def block_stages(self) -> list[DerivedStage]:
+        """Those that can follow a block's decoding at once."""
+        part, stages = self.datasets["apply"].part, []
+        detects = part.has_detections or (part.detector and not part.detector.is_search)
+        if self.plan.rescore is not None and "rescore" in self.models and detects:
+            stages.append(self._rescoring())
+        if self.plan.search is not None and "search" in self.models:
+            stages += [] if self._searching.by_ceiling else [self._searching.stage()[0]]
+        return stages
+
+    def refinement(self) -> dict[str, Any] | None:
+        """The refinement's training report, if the job refines."""
+        settings = self.plan.rescore
+        if settings is None or settings.refine is False:
+            return None
+        report = self.models["rescore"].load().info.get("refinement")
+        if report is None and settings.refine and self.plan.model:
+            raise InputError(CANNOT_REFINE)
+        return report
+
     def run(self, metrics: Metrics) -> None:
         """Make the result tables, and add their figures to `metrics`."""
         plan, apply = self.plan, self.datasets["apply"]
         if apply.part.detector and apply.part.detector.is_search:
             detect_by_search(self.runner, apply, [self.models["search"]], plan.search_settings)
-        rescores = plan.rescore is not None and "detections" in apply.manifests
-        results = self._rescore("refine" in metrics) if rescores else []
+        results = self._rescore() if plan.rescore is not None and "detections" in apply.manifests else []
         if plan.search is not None:
-            results.append(self._search(plan.search, metrics["search"]))
+            metrics["search"]["work"] = self._searching.run(self.runner, apply)
+            calibrated = load_searcher(self.models["search"]).calibrated
+            results.append(_Result(FOUND, plan.labels, calibrated, self._top))
         self._pack_and_evaluate(results, metrics)
         self._store_source_ids()
 
     @property
     def _is_evaluated(self) -> bool:
         part = self.datasets["apply"].part
-        return part.split.truth is not None and part.complete
+        return part.has_truth and part.complete
 
-    def _rescore(self, refines: bool) -> list[_Result]:
-        apply, model = self.datasets["apply"], self.models["rescore"]
+    def _rescoring(self) -> DerivedStage:
+        rename, refines = self.datasets["apply"].part.rename, self.refinement() is not None
+        return rescoring_stage(self.models["rescore"], self.plan.only_labels, rename, refines)
+
+    def _rescore(self) -> list[_Result]:
+        apply, rescorer = self.datasets["apply"], load_rescorer(self.models["rescore"])
         labels = [*self.plan.labels, *untrained_labels(self.runner, self.plan, apply)]
-        rescore_blocks(self.runner, apply, model, labels, refines)
+        self._rescoring().run(self.runner, apply)
         self._compare_with_training_detections()
-        rescorer = load_rescorer(model)
         rescored = _Result(RESCORED, labels, rescorer.calibrated, parts=rescorer.parts)
-        return [rescored, *[_Result(REFINED, labels, rescorer.calibrated)] * refines]
+        return [rescored, *[_Result(REFINED, labels, rescorer.calibrated)] * (self.refinement() is not None)]
 
-    def _search(self, settings: SearchSettings, metrics: JobMetrics) -> _Result:
-        model, top = self.models["search"], None if settings.top == "all" else settings.top
-        kept = None if self._is_evaluated else top  # evaluation needs every image's best boxes
-        metrics["work"] = search_blocks(
-            self.runner, self.datasets["apply"], model, settings, kept, self._judged()
-        )
-        return _Result(FOUND, self.plan.labels, load_searcher(model).calibrated, top)
+    @property
+    def _top(self) -> int | None:
+        top = self.plan.search_settings.top
+        return None if top == "all" else top
+
+    @cached_property
+    def _searching(self) -> Search:
+        kept = None if self._is_evaluated else self._top  # evaluation needs every image's best boxes
+        judged = judged_boxes(self.runner, self.datasets, self.plan.labels)
+        return Search(self.models["search"], self.plan.search_settings, kept, judged)
 
     def _pack_and_evaluate(self, results: Sequence[_Result], metrics: Metrics) -> None:
         runner, apply = self.runner, self.datasets["apply"]
@@ -130,7 +172,7 @@ class Prediction:
     def _training_digests(self, job: str) -> np.ndarray:
         """The hashes of the images that have truth under [train], or that a given model was fitted on."""
         if train := self.datasets.get("train"):
-            return np.sort(train.digests(np.flatnonzero(train.part.split.covered)))
+            return np.sort(train.survey(self.runner, _covered_digests, np.concatenate))
         fitted = self.models[job].load()
         if TRAINING_DIGESTS in fitted.parameters:
             return fitted[TRAINING_DIGESTS]
@@ -147,31 +189,18 @@ class Prediction:
 
     def _compare_with_training_detections(self) -> None:
         apply = self.datasets["apply"]
-        blocks = list(apply.blocks.values())
-        blocks = blocks[:: -(-len(blocks) // _BLOCKS_COMPARED)]
-        detections = gather(blocks, "detections", self.plan.labels, apply.part.rename)
-        images = sum(len(block.live) for block in blocks)
-        groups = image_groups(blocks, len(apply.part.split.images), None)
-        if note := shift_warning(self.models["rescore"].load(), detections, images, groups):
+        blocks = list(apply.blocks.values())[:: -(-apply.n_images // _IMAGES_COMPARED)]
+        with self.runner.partitioned("comparing detections", apply.is_small) as work:
+            (note,) = work.map(partial(_shift_warning, self.models["rescore"], apply.part.rename), [blocks])
+        if note:
             self.runner.note(note)
-
-    def _judged(self) -> Boxes:
-        """The partial labels and verdicts that lie in [apply]'s images, sorted by their places there."""
-        train = self.datasets.get("train")
-        truth = train.part.split.truth if train else None
-        if train is None or truth is None:
-            return Boxes.of()
-        partial = train.part.split.partial | (not train.part.complete)
-        truth = truth[partial[truth.image] | np.isin(truth.flag, [Flag.REJECTED, Flag.IGNORED])]
-        places = train.match_images(self.datasets["apply"]) if len(truth) else {}
-        image = np.array([places.get(place, -1) for place in truth.image.tolist()], np.int32)
-        judged = replace(truth, image=image)[image >= 0]
-        return judged[np.argsort(judged.image, kind="stable")]
 
     def _store_source_ids(self) -> None:
         """Kept in a done mark and not in the root, which every reader parses."""
         apply = self.datasets["apply"]
-        ids = apply.part.split.source_ids
+        # An unlabelled collection is exported under the categories that the truth had.
+        given = [dataset.part.inputs.reading.label_ids for dataset in self.datasets.values()]
+        ids = {kind: next((own[kind] for own in given[::-1] if own[kind]), {}) for kind in given[0]}
 
         def graph(group: Group) -> list[Step]:
             return [Step("ids", partial(group.write, None, fingerprint(ids), [], ids))]

@@ -1,50 +1,44 @@
 """The order of the stages."""
 
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
-
-from ctxdask.core.errors import InputError
 from ctxdask.detectors.loader import Detector
 from ctxdask.execution.runner import Runner
 from ctxdask.execution.sandbox import Sandbox
 from ctxdask.features import BACKBONE_OF_LAYER
 from ctxdask.metrics.comparison import Comparison
-from ctxdask.metrics.folds import halves
 from ctxdask.pipeline.copy_model import copy_stage
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.evaluate import figures
 from ctxdask.pipeline.extract.detector_check import detector_revision
 from ctxdask.pipeline.extract.spec import ExtractionSpec
 from ctxdask.pipeline.extract.stage import decode_images
-from ctxdask.pipeline.gather import image_groups
 from ctxdask.pipeline.ingest import ingest
 from ctxdask.pipeline.metrics import Metrics, by_key
 from ctxdask.pipeline.models import StoredModel, finished_models
+from ctxdask.pipeline.near_duplicates import training_halves
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.predict import Prediction, untrained_labels
 from ctxdask.pipeline.search import detect_by_search
 from ctxdask.pipeline.train import Trainer, search_layers
 from ctxdask.pipeline.vocabulary import fit_vocabulary
-from ctxdask.rescoring.refinement.model import CANNOT_REFINE
 from ctxdask.store.group import CorruptionError
 from ctxdask.store.output import STORES
 
 
 def run_stages(runner: Runner, plan: Plan) -> Metrics:
     """Bring a job's output up to date, and return its metrics."""
-    return repairing(runner, plan, lambda: _Pipeline(runner, plan).run())
+    return _Pipeline(runner, plan).run()
 
 
-def repairing(runner: Runner, plan: Plan, stages: Callable[[], Metrics]) -> Metrics:
+def repairing(runner: Runner, stages: Callable[[], Metrics]) -> Metrics:
     """Run `stages`, and again after discarding any damaged block of the output that they meet."""
     repaired = set()
     while True:
         try:
             return stages()
         except CorruptionError as error:
-            ours = error.group.store in [plan.output.store(name).folder for name in STORES]
+            ours = error.group.store in [runner.output.store(name).folder for name in STORES]
             if not ours or (error.group, error.block) in repaired:
                 raise
             repaired.add((error.group, error.block))
@@ -62,6 +56,7 @@ class _Pipeline:
         self.extractions: dict[str, ExtractionSpec] = {}
         self.search_figures = Comparison()
         self.detector_revision = 0
+        self.prediction = Prediction(runner, plan, self.datasets, self.models)
 
     def run(self) -> Metrics:
         self.runner.create(self.model_store)
@@ -74,19 +69,19 @@ class _Pipeline:
             self._train()
         metrics = Metrics(images={}, failed={}, tables=[])
         for name, dataset in self.datasets.items():
-            metrics["images"][name] = len(dataset.part.split.images.names)
+            metrics["images"][name] = dataset.n_images
             metrics["failed"][name] = sum(len(block.errors) for block in dataset.blocks.values())
         for job in self.plan.jobs:
             info = self.models[job].load().info
             by_key(metrics)[job] = {"model": self.models[job].identity, "training": info.get("report") or {}}
             for note in info.get("notes", ()):
                 self.runner.note(note)
-        if (refinement := self._refinement()) is not None:
+        if (refinement := self.prediction.refinement()) is not None:
             metrics["refine"] = {"model": self.models["rescore"].identity, "training": refinement}
         if self.search_figures:
             metrics["search"]["out_of_fold"] = self.search_figures
         if "apply" in self.datasets:
-            Prediction(self.runner, self.plan, self.datasets, self.models).run(metrics)
+            self.prediction.run(metrics)
         self.runner.retire_the_rest(self.plan.model)
         return metrics
 
@@ -101,16 +96,6 @@ class _Pipeline:
             self.models[name] = StoredModel.of(
                 *self.runner.run_local(copy_stage(given[name], self.model_store))
             )
-
-    def _refinement(self) -> dict[str, Any] | None:
-        """The refinement's training report, if the job refines."""
-        settings = self.plan.rescore
-        if settings is None or settings.refine is False:
-            return None
-        report = self.models["rescore"].load().info.get("refinement")
-        if report is None and settings.refine and self.plan.model:
-            raise InputError(CANNOT_REFINE)
-        return report
 
     def _layers(self) -> list[str]:
         """Those that the fitted models read, and that training the others will."""
@@ -147,47 +132,49 @@ class _Pipeline:
             self._layers(), vocabularies, detector, self.detector_revision, self.plan.network
         )
         other = next((other for other in self.datasets.values() if other is not dataset), None)
-        decode_images(self.runner, dataset, extraction, self.sandbox, other)
+        later = self.prediction.block_stages() if name == "apply" and not self.runner.dry_run else []
+        decode_images(self.runner, dataset, extraction, self.sandbox, other, later)
         if detector:
             untrained_labels(self.runner, self.plan, dataset)  # stops if none is trained
 
     def _train(self) -> None:
-        """The rescorer comes first, since [apply] needs only the layers of the cues that it keeps."""
-        plan, train = self.plan, self.datasets["train"]
+        """Models come before [apply] where they can, so that each of its blocks takes one task.
+
+        The rescorer also tells which layers [apply] needs: those of the cues that it keeps.
+        """
+        plan, train, runner = self.plan, self.datasets["train"], self.runner
         self._decode("train")
-        trainer = Trainer(self.runner, plan, self.datasets, self.extractions["train"])
-        if plan.rescore is not None:
-            stage = trainer.rescorer(self.model_store, self._detect_by_search(trainer))
-            if self.runner.dry_run and not self.runner.current(stage):
-                self._decode("apply")  # the dry run ends at training, and should count these images
-            self.models |= trainer.fit([stage])
+        if not train.is_stored:
+            self._decode("apply")  # a dry run ends at training, and should count these images
+            runner.needs_results("training", plan.needed_models)
+        trainer = Trainer(runner, plan, self.datasets, self.extractions["train"])
+        stages = [trainer.rescorer(self.model_store, self._detect_by_search(trainer))] if plan.rescore else []
+        searches = "search" in plan.needed_models
+        if searches and not trainer.search_needs_collection():
+            stages.append(trainer.searcher(self.model_store))
+        if runner.dry_run and not all(map(runner.current, stages)):
+            self._decode("apply")
+        # Two deep samples would not fit in memory together.
+        for together in [stages] if plan.deep_cells is None else ([stage] for stage in stages):
+            self.models |= trainer.fit(together)
         self._decode("apply")
-        if "search" in plan.needed_models:
+        if searches and "search" not in self.models:
             self.models |= trainer.fit([trainer.searcher(self.model_store)])
         if plan.search is not None and "apply" not in self.datasets and train.part.complete:
-            (done,) = self.runner.run_graphs("validating the search", [trainer.search_validation()])
+            (done,) = runner.run_graphs("validating the search", [trainer.search_validation()])
             self.search_figures = figures(done.manifest)
 
     def _detect_by_search(self, trainer: Trainer) -> str | None:
         """If the search is the detector, give the training images its boxes, and return their version."""
         plan, train = self.plan, self.datasets["train"]
-        if train.part.detector and train.part.detector.is_search:
-            self._decode("apply")  # a searcher may learn from the collection
-            # A searcher's scores on its own training images are too good: each half gets the other's.
-            names = train.part.split.images.names
-            if self.runner.dry_run and not all(
-                manifest.variables for manifest in train.manifests["decoded"].values()
-            ):
-                groups = np.arange(len(names))
-            else:
-                groups = image_groups(
-                    list(train.blocks.values()), len(names), train.part.group_names(range(len(names)))
-                )
-            half = halves(names, groups, plan.seed)
-            others = [trainer.searcher(train.store, f"search_for_half_{h}", half != h) for h in (0, 1)]
-            searchers = list(trainer.fit(others).values())
-            return detect_by_search(self.runner, train, searchers, plan.search_settings, half)
-        return None
+        if not (train.part.detector and train.part.detector.is_search):
+            return None
+        self._decode("apply")  # a searcher may learn from the collection
+        # A searcher's scores on its own training images are too good: each half gets the other's.
+        halves = training_halves(self.runner, train, plan.seed)
+        others = [trainer.searcher(train.store, f"search_for_half_{h}", halves[1 - h]) for h in (0, 1)]
+        searchers = list(trainer.fit(others).values())
+        return detect_by_search(self.runner, train, searchers, plan.search_settings, halves)
 
 
 def _detector_on_pixels(dataset: BlockedDataset) -> Detector | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ from ctxdask.pipeline.models import (
 from ctxdask.pipeline.plan import Plan
 from ctxdask.pipeline.sample import Sample
 from ctxdask.pipeline.search_validation import validation_stage
+from ctxdask.pipeline.selection import Slots
 from ctxdask.rescoring import training as rescore_training
 from ctxdask.store.group import BlockManifest, Group, fingerprint
 from ctxdask.store.models import write_model
@@ -56,8 +57,19 @@ class Trainer:
     datasets: Mapping[str, BlockedDataset]
     extraction: ExtractionSpec
 
-    def searcher(self, store: Store, group: str = "search", among: np.ndarray | bool = True) -> GraphStage:
+    def searcher(self, store: Store, group: str = "search", among: Slots | None = None) -> GraphStage:
         return self._stage(store, group, *self._search_training(among))
+
+    def search_needs_collection(self) -> bool:
+        """Whether it learns from the images of [apply] too, as it does from few or partial labels."""
+        complete = self._search_sample.complete
+        return not (
+            represent_collection(complete) if self.plan.search_settings.is_few_shot else complete.any()
+        )
+
+    @cached_property
+    def _search_sample(self) -> Sample:
+        return self._sample(search_layers(self.plan.search_settings))
 
     def search_validation(self) -> GraphStage:
         """The search's figures out of fold, as the notes of a group of train.zarr."""
@@ -69,19 +81,19 @@ class Trainer:
         return validation_stage(sample, steps, key, *how)
 
     def _search_training(
-        self, among: np.ndarray | bool = True
+        self, among: Slots | None = None
     ) -> tuple[Sample, Sequence[Step], int, Mapping[str, Any], Mapping[str, str]]:
         plan, settings = self.plan, self.plan.search_settings
         chosen = settings.model_dump(mode="json", include=set(TRAINING_KEYS))
-        sample = self._sample(search_layers(settings), with_unlabelled=not settings.is_few_shot, among=among)
+        sample = self._sample(search_layers(settings), among=among) if among else self._search_sample
+        if not settings.is_few_shot and not sample.complete.any():
+            sample = sample.with_unlabelled(self.runner, self.datasets.get("apply", sample.train))
         versions = dict(self.extraction.versions)
         if not settings.is_few_shot:
             steps = search_training.training_steps(settings, plan.rule, plan.labels)
             return sample, steps, search_training.VERSION, chosen, versions
         encoder = self.extraction.vocabularies[CELL_LAYER]
-        background = (
-            None if represent_collection(sample.complete[sample.places]) else self._background(encoder)
-        )
+        background = None if represent_collection(sample.complete) else self._background(encoder)
         versions[SUMMARY_LAYER] += background.identity if background else ""
         steps = fewshot_training.training_steps(
             settings, plan.rule, plan.labels, encoder.load(), background.load() if background else None
@@ -95,7 +107,9 @@ class Trainer:
         shared = index and index.catalog.versions.get(CELL_LAYER) == self.extraction.versions[CELL_LAYER]
         if index and shared and (stored := index.background()):
             return stored
-        return StoredModel.of(*self.runner.run_graphs("background", [background_stage(pool, encoder)])[0])
+        return StoredModel.of(
+            *self.runner.run_graphs("background", [background_stage(self.runner, pool, encoder)])[0]
+        )
 
     def rescorer(self, store: Store, detections_version: str | None) -> GraphStage:
         """`detections_version` stands for detections that neither a file nor the pass over pixels gave."""
@@ -117,7 +131,9 @@ class Trainer:
 
     def _sample(self, layers: Sequence[str], **how: Any) -> Sample:
         image_bytes = sum(map(self._layer_bytes, layers))
-        return Sample.choose(self.datasets, layers, image_bytes, self.plan.labels, self.plan.seed, **how)
+        return Sample.choose(
+            self.runner, self.datasets["train"], layers, image_bytes, self.plan.labels, self.plan.seed, **how
+        )
 
     def _layer_bytes(self, layer: str) -> int:
         """Of a 4:3 image."""
@@ -142,10 +158,12 @@ class Trainer:
             "vocabularies": {model.group.name: model.identity for model in read},
             "settings": settings,
             "rule": self.plan.rule.model_dump(mode="json"),
-            "training_images": len(sample.places),
+            "training_images": len(sample.complete),
             "has_detections": sample.with_detections,
         }
-        if conventions := self.plan.parts["train"].split.conventions.for_model(sample.with_detections):
+        if conventions := self.plan.parts["train"].inputs.reading.conventions.for_model(
+            sample.with_detections
+        ):
             about["conventions"] = conventions
         key = fingerprint(about, sample.fingerprint(versions))
 
@@ -153,8 +171,7 @@ class Trainer:
             fitting = [
                 Step(f"fit-{s.key}", s.run, ("sample", *(f"fit-{n}" for n in s.dependencies))) for s in steps
             ]
-            digests = sample.train.digests(sample.places)
-            save = Step("save", partial(_save, target, key, about, digests), (fitting[-1].key,))
+            save = Step("save", partial(_save, target, key, about, sample.rows["digest"]), (fitting[-1].key,))
             return [*sample.steps(), *fitting, save]
 
         return GraphStage(store, group, key, graph, attributes=model_attributes)

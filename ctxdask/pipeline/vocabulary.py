@@ -1,6 +1,7 @@
 """What defines a job's features: the SIFT codebook, or a network and its grid."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,52 +10,63 @@ import numpy as np
 from ctxdask.core.boxes import Flag
 from ctxdask.core.errors import ImageError, InputError
 from ctxdask.core.fitted import Step
-from ctxdask.core.random import hash_order
 from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.execution.sandbox import Sandbox
+from ctxdask.execution.sorting import Table
 from ctxdask.features import network_identity, registry
 from ctxdask.formats.images import image_size
+from ctxdask.fs import Location
+from ctxdask.pipeline.block import ImageBlock, files_of
 from ctxdask.pipeline.copy_model import copy_stage
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.extractor import DescriptorSampler
 from ctxdask.pipeline.extract.read import process_files, read_files
 from ctxdask.pipeline.models import SAMPLE, StoredModel, model_attributes
 from ctxdask.pipeline.plan import Plan
+from ctxdask.pipeline.selection import Slots, first_by_hash, in_name_order, live_slots, slots_by_block
 from ctxdask.store.group import BlockManifest, Group, fingerprint
 from ctxdask.store.models import write_model
+from ctxdask.store.root import Store
 
 _IMAGES_PER_TASK = 16
 _IMAGES_MEASURED = 200
 _MUCH_FINER = 1.2
 
 
-def _measured_images(train: BlockedDataset, seed: int) -> list[int]:
+def _with_objects(block: ImageBlock) -> list[int]:
+    truth = block.read("truth", ["count", "flag"])
+    return np.unique(
+        np.repeat(np.arange(block.slots), truth["count"])[truth["flag"] == Flag.COUNTED]
+    ).tolist()
+
+
+def _measured_images(runner: Runner, train: BlockedDataset, seed: int) -> Table:
     """The labelled images whose boxes decide the grid."""
-    split = train.part.split
-    assert split.truth is not None
-    labelled = np.unique(split.truth.image[split.truth.flag == Flag.COUNTED])
-    return labelled[
-        hash_order((split.images.names[p] for p in labelled), seed, "cells")[:_IMAGES_MEASURED]
-    ].tolist()
+    return first_by_hash(runner, train, _with_objects, seed, "cells", _IMAGES_MEASURED)
 
 
-def _suitable_cells(features: str, train: BlockedDataset, seed: int) -> int:
-    split, places = train.part.split, _measured_images(train, seed)
-    assert split.truth is not None
-    truth = split.truth[split.truth.flag == Flag.COUNTED]
-    relative = [np.empty((0, 4))]
-    for place, file in zip(places, train.files(places), strict=True):
-        if split.images.shapes is not None:
-            side = split.images.shapes[place].max()
-        else:
-            (content,) = read_files(train.folder, [file])
-            try:
-                side = max(image_size(content)) if isinstance(content, bytes) else 0
-            except ImageError:
-                side = 0  # the pass over pixels records it
-        if side:
-            relative.append(truth.box[truth.image == place] / side)
-    return registry.suitable_cells(features, np.concatenate(relative))
+def _relative_boxes(slots: Slots, folder: Location, index: Store | None, block: ImageBlock) -> np.ndarray:
+    """Some images' objects, in shares of the longer side."""
+    own, sides = slots[block.number], np.zeros(block.slots)
+    if index:
+        sides[own] = np.maximum(*index.group("decoded").read(block.number, ["width", "height"]).values())[own]
+    for slot, content in () if index else zip(own, read_files(folder, block.files(own)), strict=True):
+        with contextlib.suppress(ImageError):  # the pass over pixels records it
+            sides[slot] = max(image_size(content)) if isinstance(content, bytes) else 0
+    truth = block.read("truth", ["count", "flag", "box"])
+    side = np.repeat(sides, truth["count"])
+    kept = (side > 0) & (truth["flag"] == Flag.COUNTED)
+    return truth["box"][kept] / side[kept, None]
+
+
+def _stacked(boxes: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty((0, 4)), *boxes])
+
+
+def _suitable_cells(runner: Runner, features: str, train: BlockedDataset, measured: Table) -> int:
+    slots, index = slots_by_block(measured), train.part.index
+    look = partial(_relative_boxes, slots, train.folder, index.store if index else None)
+    return registry.suitable_cells(features, train.survey(runner, look, _stacked, slots))
 
 
 def _fit(
@@ -68,25 +80,22 @@ def _fit(
     return write_model(group, key, registry.fit_vocabulary(spec, descriptors, seed), {SAMPLE: rows})
 
 
-def _row_names(dataset: BlockedDataset, places: Sequence[int]) -> list[str]:
+def _row_names(dataset: BlockedDataset, rows: Table) -> list[str]:
     """What identifies these images' rows in the image table, for as long as they are live."""
-    wanted = dict.fromkeys(places, "")
-    for block in dataset.blocks.values():
-        for slot in np.flatnonzero(np.isin(block.positions, places)).tolist():
-            wanted[block.positions[slot]] = f"{dataset.name} {block.number} {block.identity[:8]} {slot}"
-    return list(wanted.values())
+    places = zip(rows["block"].tolist(), rows["slot"].tolist(), strict=True)
+    return [f"{dataset.name} {n} {dataset.blocks[n].identity[:8]} {slot}" for n, slot in places]
 
 
 def _mostly_live(datasets: Mapping[str, BlockedDataset], manifest: BlockManifest) -> bool:
     """Whether the job still has most of the images that a vocabulary was fitted on."""
     if SAMPLE not in manifest.notes:  # format 1 did not say, but they were among the training images
         train = datasets["train"]
-        kept = sum(len(block.live) for block in train.blocks.values() if block.number in train.earlier)
+        kept = sum(block.n_live for block in train.blocks.values() if block.number in train.earlier)
         return 2 * kept >= max(sum(train.earlier.values()), 1)
     live = 0
     for name, number, identity, slot in map(str.split, manifest.notes[SAMPLE]):
         block = datasets[name].blocks.get(int(number)) if name in datasets else None
-        live += bool(block and block.identity.startswith(identity) and block.positions[int(slot)] >= 0)
+        live += bool(block and block.identity.startswith(identity) and block.is_live[int(slot)])
     return 2 * live >= len(manifest.notes[SAMPLE])
 
 
@@ -121,18 +130,22 @@ def fit_vocabulary(
     key = fingerprint(registry.VERSION, features, cells, own, plan.seed)
 
     def graph(target: Group) -> list[Step]:
-        spec = registry.FeatureSpec(features, cells or _suitable_cells(features, train, plan.seed), **own)
+        measured = _measured_images(runner, train, plan.seed)
+        spec = registry.FeatureSpec(
+            features, cells or _suitable_cells(runner, features, train, measured), **own
+        )
         steps: list[Step] = []
-        rows = [] if backbone.sample_images else _row_names(train, _measured_images(train, plan.seed))
+        rows = [] if backbone.sample_images else _row_names(train, measured)
         # A few partly labelled images are topped up from the collection.
         for dataset in [train] if train.part.complete else datasets.values():
-            order = hash_order(dataset.part.split.images.names, plan.seed, "vocabulary")
-            places = sorted(order[: max(backbone.sample_images - len(rows), 0)])
-            rows += _row_names(dataset, places)
+            if (count := backbone.sample_images - len(rows)) <= 0:
+                break
+            chosen = in_name_order(first_by_hash(runner, dataset, live_slots, plan.seed, "vocabulary", count))
+            rows, files = rows + _row_names(dataset, chosen), files_of(chosen)
             sample = partial(process_files, sandbox, DescriptorSampler(spec, plan.seed), dataset.folder)
-            for start in range(0, len(places), _IMAGES_PER_TASK):
-                files = dataset.files(places[start : start + _IMAGES_PER_TASK])
-                steps.append(Step(f"descriptors-{len(steps)}", partial(sample, files)))
+            for start in range(0, len(files), _IMAGES_PER_TASK):
+                some = files[start : start + _IMAGES_PER_TASK]
+                steps.append(Step(f"descriptors-{len(steps)}", partial(sample, some)))
         fit = partial(_fit, target, key, spec, plan.seed, rows)
         return [*steps, Step("vocabulary", fit, tuple(step.key for step in steps))]
 
@@ -144,7 +157,10 @@ def fit_vocabulary(
 
 
 def _note_small_boxes(runner: Runner, features: str, train: BlockedDataset, seed: int, cells: int) -> None:
-    if (suitable := _suitable_cells(features, train, seed)) > _MUCH_FINER * cells:
+    if runner.dry_run:
+        return
+    suitable = _suitable_cells(runner, features, train, _measured_images(runner, train, seed))
+    if suitable > _MUCH_FINER * cells:
         runner.note(
             f"The training boxes are too small for the index's grid of {cells} cells, and will be found less "
             f"well. Index the images with --cells {suitable} or more."

@@ -77,6 +77,11 @@ class BlockManifest:
         return tuple(self.variables[name]["shape"])
 
     @property
+    def is_of_format_1(self) -> bool:
+        """For a block's manifest."""
+        return not any("capacity" in variable for variable in self.variables.values())
+
+    @property
     def capacity(self) -> int:
         return next(iter(self.variables.values()), {}).get("capacity", FORMAT_1_CAPACITY)
 

@@ -33,6 +33,10 @@ class Output:
         """Where a running job's tasks leave rows for each other."""
         return self.folder / _BOOKKEEPING / "scratch"
 
+    @property
+    def shard_tables(self) -> Location:
+        return self.folder / _BOOKKEEPING / "shards"
+
     def lease(self) -> Lease:
         return Lease(self.folder / _BOOKKEEPING / "lease")
 

@@ -11,7 +11,9 @@ from PIL import Image
 from ctxdask.core.errors import InputError
 from ctxdask.formats import shards
 from ctxdask.formats.listing import image_folder, list_images
+from ctxdask.formats.shard_steps import ShardStep
 from ctxdask.formats.sizes import ImageSizes
+from ctxdask.fs import Location
 from ctxdask.pipeline.extract.read import digests_of, image_files, read_files
 from ctxdask.store.images import digest_of
 from tests.formats.listings import in_rounds, tar_of, write, zip_of
@@ -156,3 +158,19 @@ def test_shards_on_s3_are_read_forwards_in_few_requests(bucket, kind, monkeypatc
         assert ImageSizes(images, folder, []).of(np.array([7])).tolist() == [[30, 20]]
     assert requests == ["GET"]
     assert (folder / f"1.{kind}/007.png").read_bytes() == members["007.png"]
+
+
+def test_a_tars_members_are_kept_until_it_changes(tmp_path, monkeypatch):
+    def listed():
+        step = ShardStep(image_folder(str(tmp_path / "0.tar")), "0.tar", Location(str(tmp_path / "kept")))
+        return [(batch.paths, batch.stamps) for batch in step.run()]
+
+    write(tmp_path, {"0.tar": tar_of({"a.jpg": b"a"})})
+    first = listed()
+    with monkeypatch.context() as patch:
+        patch.setattr("ctxdask.formats.shard_steps.scan", None)
+        assert listed() == first
+    write(tmp_path, {"0.tar": tar_of({"b.jpg": bytes(20_000)})})
+    assert listed()[0][0] == ["0.tar/b.jpg"]
+    next((tmp_path / "kept").iterdir()).write_bytes(b"rot")
+    assert listed()[0][0] == ["0.tar/b.jpg"]

@@ -3,12 +3,16 @@
 The archive holds a job on generated scenes, as release 0.1.0 left it. Never make it again.
 """
 
+import shutil
+
 import numpy as np
 import pytest
+import xarray
 
 import ctxdask
 from ctxdask.formats.images import decode_image
 from tests.released import unpack
+from tests.workspace import Workspace
 
 
 @pytest.fixture
@@ -39,3 +43,17 @@ def test_its_model_applies_into_its_own_output(old, client):
     keys = {"output": "out", "model": "out", "apply": apply, "rescore": {}, "search": {}}
     ctxdask.run(ctxdask.Job.from_dict(keys, old), client)
     np.testing.assert_allclose(ctxdask.table(old / "out", "rescored").score, before.score, atol=0.05)
+
+
+@pytest.mark.parametrize("has_colour", [True, False])
+def test_its_rerun_decodes_no_image(old, client, has_colour):
+    if not has_colour:  # as after a job that only searched
+        shutil.rmtree(old / "out/apply.zarr/.marks/colour")
+    workspace = Workspace(old, client)
+    (old / "job.toml").write_text('output = "out"\nmodel = "out"\n[apply]\nimages = "images"\n[search]\n')
+    assert not workspace.rerun().keys() & {"apply/images", "apply/decoded", "apply/words"}
+    assert ctxdask.open(old / "out")["apply/signature"]["value"].any() == has_colour
+    shutil.copy(old / "images/a0.jpg", old / "images/new.jpg")
+    assert workspace.rerun()["apply/words"] == 1
+    words = xarray.open_datatree(old / "out/apply.zarr")["words"]
+    assert (words["rows"][1, 0], words["value"][1].any()) == (words["rows"][0, 0], True)

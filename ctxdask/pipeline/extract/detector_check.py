@@ -13,7 +13,7 @@ from ctxdask.fs import Location
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.extractor import Extractor
-from ctxdask.pipeline.extract.read import ImageFile, process_files
+from ctxdask.pipeline.extract.read import process_files
 from ctxdask.pipeline.extract.spec import ExtractionSpec
 
 _BLOCKS, _IMAGES = 2, 4  # of each collection, and of each block
@@ -28,17 +28,13 @@ def _same(first: Detections | None, second: Detections | None) -> bool:
     )
 
 
-def _has_changed(
-    block: ImageBlock, detector: Detector, sandbox: Sandbox, folder: Location, files: dict[int, ImageFile]
-) -> bool | None:
+def _has_changed(block: ImageBlock, detector: Detector, sandbox: Sandbox, folder: Location) -> bool | None:
     """None if the detector does not even agree with itself."""
     boxes, digests = block.read("detections"), block.read("decoded", ["digest"])["digest"]
-    slots = sorted(files, key=lambda slot: -boxes["count"][slot])[:_IMAGES]
+    slots = sorted(block.live, key=lambda slot: -boxes["count"][slot])[:_IMAGES]
 
     def detect() -> dict[int, Detections | None]:
-        results = process_files(
-            sandbox, Extractor(detector=detector), folder, [files[slot] for slot in slots]
-        )
+        results = process_files(sandbox, Extractor(detector=detector), folder, block.files(slots))
         return {
             slot: None if isinstance(seen, ImageError) else seen.detections
             for slot, (digest, seen) in zip(slots, results, strict=True)
@@ -73,8 +69,7 @@ def detector_revision(
         ]
         current.sort(key=lambda block: -stored[block.number].shape("score")[0])
         for block in current[:_BLOCKS]:
-            files = dict(zip(block.live, dataset.files(block.positions[block.live].tolist()), strict=True))
-            checks.append(partial(_has_changed, block, detector, sandbox, dataset.folder, files))
+            checks.append(partial(_has_changed, block, detector, sandbox, dataset.folder))
     verdicts = runner.run_tasks("checking the detector", dict(enumerate(checks))).values()
     if any(verdicts):
         runner.note(f"The detector {detector.name!r} no longer gives its stored boxes, so it is run again.")

@@ -1,13 +1,13 @@
 """Reading image files on a worker, and handing them to its sandbox."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from ctxdask.core.errors import ImageError
 from ctxdask.execution.sandbox import Sandbox, Work
 from ctxdask.formats.image_set import read_images, reading_order
-from ctxdask.formats.images import MAX_FILE_BYTES, ImageList
+from ctxdask.formats.images import MAX_FILE_BYTES
 from ctxdask.fs import Location, is_file_fault
 from ctxdask.store.images import digest_of
 
@@ -17,12 +17,6 @@ class ImageFile(NamedTuple):
     path: str
     size: int
     stamp: str  # says where in its shard a member lies
-
-
-def image_files(images: ImageList, places: Iterable[int]) -> list[ImageFile]:
-    return [
-        ImageFile(images.names[n], images.paths[n], int(images.sizes[n]), images.stamps[n]) for n in places
-    ]
 
 
 def read_files(folder: Location, files: Sequence[ImageFile]) -> Iterator[bytes | ImageError]:

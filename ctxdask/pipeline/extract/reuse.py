@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ctxdask.detectors.loader import stored_detections
+from ctxdask.execution.runner import Runner
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.extract.extractor import ImageFeatures
 from ctxdask.pipeline.extract.spec import ExtractionSpec
+from ctxdask.pipeline.selection import same_images
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,13 @@ class DecodedCache:
     """Finds a block's images in the other collection, wherever that has every group that is needed."""
 
     def __init__(
-        self, ours: BlockedDataset, other: BlockedDataset | None, extraction: ExtractionSpec
+        self, runner: Runner, ours: BlockedDataset, other: BlockedDataset | None, extraction: ExtractionSpec
     ) -> None:
         self._other, self._extraction = other, extraction
-        self._places = ours.match_images(other) if other else {}
-        self._rows: dict[int, tuple[int, int]] = {}
-        if other and self._places:
+        has_any = other and other.store.group("decoded").manifests()
+        self._pairs = same_images(runner, ours, other) if other and has_any else {}
+        if other and self._pairs:
             self._manifests = {group: other.store.group(group).manifests() for group in extraction.versions}
-            self._rows = {int(b.positions[s]): (n, s) for n, b in other.blocks.items() for s in b.live}
 
     def _has(self, block: ImageBlock, slot: int, groups: Sequence[str]) -> bool:
         manifests = [self._manifests[group].get(block.number) for group in groups]
@@ -53,12 +54,10 @@ class DecodedCache:
         )
 
     def lookup(self, block: ImageBlock, groups: Sequence[str]) -> list[CachedRows]:
-        if self._other is None:
+        if self._other is None or block.number not in self._pairs:
             return []
         slots: dict[int, dict[int, int]] = defaultdict(dict)
-        for slot in block.live:
-            if (place := self._places.get(int(block.positions[slot]))) is not None:
-                number, there = self._rows[place]
-                if self._has(self._other.blocks[number], there, groups):
-                    slots[number][slot] = there
+        for slot, number, there in self._pairs[block.number][["slot", "there", "there_slot"]].values.tolist():
+            if self._has(self._other.blocks[number], there, groups):
+                slots[number][slot] = there
         return [CachedRows(self._other.blocks[number], pairs) for number, pairs in slots.items()]
