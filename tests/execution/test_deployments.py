@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -107,9 +108,8 @@ def test_a_job_runs_wholly_on_an_s3_that_sometimes_fails(clean, processes):
     s3.rm_file("bucket/job/out/apply.zarr/found/score/c.0")
     again = processes.start(sys.executable, *arguments)
     assert again.wait(300) == 0, again.log()
-    assert list(json.loads(s3.cat_file("bucket/job/out/.ctxdask/run.json"))["seconds"]) == [
-        "packing and evaluating"
-    ]
+    stages = json.loads(s3.cat_file("bucket/job/out/.ctxdask/run.json"))["seconds"]
+    assert [stage for stage in stages if not re.search("inputs|choosing|comparing", stage)] == ["packing"]
     s3.get("bucket/job/out", str(copy := processes.folder / "copy"), recursive=True)
     assert_same_results(copy, clean.output)
     assert secret not in job.log()

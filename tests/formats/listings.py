@@ -6,6 +6,7 @@ import tarfile
 import zipfile
 
 from ctxdask.formats.listing import FileBatch, first_step
+from ctxdask.pipeline.extract.read import ImageFile
 
 
 def write(folder, files):
@@ -43,3 +44,7 @@ def in_rounds(images):
         batches += [each for each in found if isinstance(each, FileBatch)]
         steps = [each for each in found if not isinstance(each, FileBatch)]
     return batches, rounds
+
+
+def image_files(images, rows):
+    return [ImageFile(images.names[n], images.paths[n], images.sizes[n], images.stamps[n]) for n in rows]

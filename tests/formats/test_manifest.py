@@ -11,8 +11,8 @@ from ctxdask.core.errors import ImageError, InputError
 from ctxdask.formats import manifest_csv, manifest_parquet
 from ctxdask.formats.image_lookup import ImageLookup
 from ctxdask.formats.listing import FileBatch, image_folder, list_images
-from ctxdask.pipeline.extract.read import image_files, read_files
-from tests.formats.listings import in_rounds, tar_of, write
+from ctxdask.pipeline.extract.read import read_files
+from tests.formats.listings import image_files, in_rounds, tar_of, write
 from tests.processes import free_port
 
 FILES = {"a.jpg": b"1", "day 1/b, é.png": b"22"}

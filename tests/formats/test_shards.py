@@ -14,9 +14,9 @@ from ctxdask.formats.listing import image_folder, list_images
 from ctxdask.formats.shard_steps import ShardStep
 from ctxdask.formats.sizes import ImageSizes
 from ctxdask.fs import Location
-from ctxdask.pipeline.extract.read import digests_of, image_files, read_files
+from ctxdask.pipeline.extract.read import digests_of, read_files
 from ctxdask.store.images import digest_of
-from tests.formats.listings import in_rounds, tar_of, write, zip_of
+from tests.formats.listings import image_files, in_rounds, tar_of, write, zip_of
 
 PACK = {"tar": tar_of, "zip": zip_of}
 KINDS = pytest.mark.parametrize("kind", PACK)
