@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import fields
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -18,15 +18,9 @@ class StringArray(Sequence[str]):
     """Strings in one buffer, in a third of a list's memory. NumPy's refuse file names that are not UTF-8."""
 
     def __init__(self, texts: Iterable[str] = ()) -> None:
-        self._bytes, self._starts, self._lengths = bytearray(), array("q"), array("I")
-        for text in texts:
-            self.append(text)
-
-    def append(self, text: str) -> None:
-        """Add one at the end."""
-        self._starts.append(len(self._bytes))
-        self._bytes += text.encode("utf-8", "surrogatepass")
-        self._lengths.append(len(self._bytes) - self._starts[-1])
+        encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
+        self._bytes, self._lengths = b"".join(encoded), array("I", map(len, encoded))
+        self._starts = array("q", accumulate(self._lengths, initial=0))[:-1]
 
     def take(self, rows: np.ndarray) -> Self:
         """Those at these positions, in the same buffer."""
@@ -45,7 +39,8 @@ class StringArray(Sequence[str]):
         return self._bytes[start : start + self._lengths[row]].decode("utf-8", "surrogatepass")
 
     def __iter__(self) -> Iterator[str]:
-        return map(self.__getitem__, range(len(self)))
+        content, spans = self._bytes, zip(self._starts, self._lengths, strict=True)
+        return (content[start : start + length].decode("utf-8", "surrogatepass") for start, length in spans)
 
 
 def join_stream(tables: Iterable[Boxes]) -> Boxes:

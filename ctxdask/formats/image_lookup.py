@@ -64,6 +64,8 @@ class ImageLookup:
             return position
         if (position := self._named(stem(spelling))) >= 0 and self._images.paths[position] == spelling:
             return position
+        if (position := self._only_with_its_name(spelling)) >= 0:
+            return position
         plain = _plain(spelling)
         forms = dict.fromkeys([plain, _plain(unquote(plain)), _UPLOAD_PREFIX.sub("", plain)])
         return next((at for path in forms if (at := self._find_loosely(path)) != -1), -1)
@@ -71,6 +73,21 @@ class ImageLookup:
     def _named(self, name: str) -> int:
         position = bisect_left(self._images.names, name)
         return position if name in self._images.names[position : position + 1] else -1
+
+    @cached_property
+    def _by_bare_name(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for position, name in enumerate(map(_bare_name, self._images.names)):
+            found[name] = _SEVERAL if name in found else position
+        return found
+
+    def _only_with_its_name(self, spelling: str) -> int:
+        """A short cut for the usual case: one file has that name, and one path has more leading folders."""
+        usual = _USUAL_PATH.fullmatch(spelling)
+        if not usual or (position := self._by_bare_name.get(usual[1].lower(), -1)) < 0:
+            return -1
+        given, name = f"/{spelling[: usual.end(1)]}", f"/{self._images.names[position]}"
+        return position if name.endswith(given) or given.endswith(name) else -1
 
     def _find_loosely(self, path: str) -> int:
         parts = path.split("/")

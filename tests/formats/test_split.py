@@ -163,3 +163,21 @@ def test_a_listing_with_shapes_needs_no_image(files, images):
     files.write("t.csv", table("c,cat,20,10", extra=",width,height"))
     with pytest.raises(InputError, match="which is 200x100"):
         files.load("t.csv", **options)
+
+
+def test_the_short_cut_finds_what_the_whole_lookup_does(monkeypatch):
+    random = np.random.default_rng(0)
+
+    def path(endings):
+        folders = random.choice(["a", "b", "A", "0.tar", "..", ""], random.integers(3))
+        return "/".join([*folders, random.choice(["1", "01", "x", "X", "y-2"]) + random.choice(endings)])
+
+    paths = [list({path([".jpg", ".png"]) for _ in range(4)}) for _ in range(200)]
+    lookups, spellings = (
+        [ImageLookup(ImageList.of(own)) for own in paths],
+        [path(["", ".jpg"]) for _ in range(60)],
+    )
+    assert sum(lookup._only_with_its_name(each) >= 0 for lookup in lookups for each in spellings) > 500
+    found = [list(map(lookup.find, spellings)) for lookup in lookups]
+    monkeypatch.setattr(ImageLookup, "_only_with_its_name", lambda *_: -1)
+    assert found == [list(map(lookup.find, spellings)) for lookup in lookups]

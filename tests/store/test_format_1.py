@@ -48,11 +48,11 @@ def test_its_model_applies_into_its_own_output(old, client):
 
 @pytest.mark.parametrize("has_colour", [True, False])
 def test_its_rerun_decodes_no_image(old, client, has_colour):
-    if not has_colour:  # as after a job that only searched
-        shutil.rmtree(old / "out/apply.zarr/.marks/colour")
     images, workspace = ctxdask.open(old / "out")["apply/images"], Workspace(old, client)
     for path, stamp in zip(images["path"].values[0], images["stamp"].values[0], strict=True):
         os.utime(old / "images" / path, (float(stamp), float(stamp)))  # the archive rounded the times
+    if not has_colour:  # as after a job that only searched
+        shutil.rmtree(old / "out/apply.zarr/.marks/colour")
     (old / "job.toml").write_text('output = "out"\nmodel = "out"\n[apply]\nimages = "images"\n[search]\n')
     assert not workspace.rerun().keys() & {"apply/images", "apply/decoded", "apply/words"}
     assert ctxdask.open(old / "out")["apply/signature"]["value"].any() == has_colour
