@@ -17,9 +17,12 @@ from harness import parse_arguments, print_table
 
 import ctxdask
 from ctxdask.api.run import make_index
+from ctxdask.execution.partitioned import Partitioned, in_this_process
+from ctxdask.execution.scratch import Scratch
 from ctxdask.fewshot.summary import SUMMARY_BYTES, summarise
 from ctxdask.fs import Location
 from ctxdask.pipeline.blocking import DEEP_BLOCK
+from ctxdask.pipeline.catalog import sort_catalog
 from ctxdask.pipeline.index_reader import IndexReader
 from ctxdask.pipeline.stored_index import StoredIndex
 from ctxdask.store import schema
@@ -106,7 +109,9 @@ def build(source: Path, target: Path, count: int, workers: int | None) -> None:
                 else {"fingerprint": small.catalog.versions[group]}
             )
             store.commit(group, {number: written[group] for number, written in enumerate(blocks)}, own)
-        store.commit("catalog", {None: Catalog.gather(store).write(store.group("catalog"), "")}, {})
+        work = Partitioned(in_this_process, Scratch(Location(str(target / "scratch"))), count)
+        table = sort_catalog(work, store.group("catalog"), "", Catalog.gather(store), [range(len(blocks))])
+        store.commit("catalog", {None: table}, {})
     for model in (small.encoder, small.background()):
         manifest = write_model(store.group(model.group.name), "", model.load(), {})
         store.commit(model.group.name, {None: manifest}, manifest.notes)

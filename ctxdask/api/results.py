@@ -32,7 +32,8 @@ def open(
     Returns
     -------
     xarray.DataTree
-        The nodes "train", "apply" and "model", each with its finished groups.
+        The nodes "train", "apply" and "model", each with its finished groups. Those that are laid out by
+        block and slot have the coordinates `image_name` and `live`.
 
     Examples
     --------
@@ -49,11 +50,25 @@ def open(
         options = None if store.folder.is_local else {"use_listings_cache": False}
         how: dict[str, Any] = {"engine": "zarr", "chunks": chunks, "storage_options": options}
         nodes[name] = tree = xarray.open_datatree(store.folder.url, **how)
+        _name_the_slots(tree)
         for group in store.committed(stale).keys() - tree.children.keys():
             tree[group] = xarray.DataTree(
                 xarray.open_dataset((store.folder / group).url, consolidated=False, **how)
             )
     return xarray.DataTree.from_dict(nodes)
+
+
+def _name_the_slots(tree: "xarray.DataTree") -> None:
+    """Give each group of blocks the images' names and which are live, without reading either."""
+    if "images" not in tree.children:
+        return
+    images = tree["images"].to_dataset()
+    for node in (node for name, node in tree.children.items() if name != "images"):
+        sizes = {dim: node.sizes[dim] for dim in ("block", "slot") if dim in node.sizes}
+        # An unfinished job may have left a group that is larger than the images.
+        if len(sizes) == 2 and all(size <= images.sizes[dim] for dim, size in sizes.items()):
+            own = images.isel({dim: slice(size) for dim, size in sizes.items()})
+            node.coords.update({"image_name": own["name"].variable, "live": own["live"].variable})
 
 
 def table(
@@ -111,6 +126,6 @@ def _partition(
     columns: list[str] | None = None,
 ) -> pd.DataFrame:  # fmt: skip
     """Dask passes the `columns` that a computation needs."""
-    with_images = columns is None or any(name.startswith("image") for name in columns)
-    frame = pd.DataFrame(next(rows.rows(labels, images, min_score, chunks=[chunk], with_images=with_images)))
+    read = ["score"] if columns == [] else columns  # with no column, a frame still has its length
+    frame = pd.DataFrame(next(rows.rows(labels, images, min_score, chunk=chunk, columns=read)))
     return frame if columns is None else frame[columns]

@@ -105,6 +105,7 @@ def query(arguments: Namespace) -> None:
     from ctxdask.cli.rows import print_rows
     from ctxdask.pipeline.query import frames, output_at, result_reader
     from ctxdask.pipeline.thresholds import frames_above_thresholds
+    from ctxdask.store.catalog import read_source_ids
 
     output = output_at(arguments.output)
     rows = result_reader(output, arguments.table, arguments.stale)
@@ -112,12 +113,9 @@ def query(arguments: Namespace) -> None:
     batches = (
         frames_above_thresholds(output, rows, *filters) if arguments.threshold else frames(rows, *filters)
     )
-    ids = (
-        output.store("apply").finished("source_ids", stale=True)[1].notes
-        if arguments.format in ("coco", "yolo")
-        else {}
-    )
-    labels = (arguments.format == "voc" and arguments.label) or rows.labels  # other formats number them all
+    form = arguments.format
+    ids = read_source_ids(rows.store, with_images=form == "coco") if form in ("coco", "yolo") else {}
+    labels = (form == "voc" and arguments.label) or rows.labels  # other formats number them all
     print_rows(rows.table, batches, arguments, labels, ids)
 
 

@@ -7,17 +7,17 @@ from ctxdask.execution.runner import GraphStage, Runner
 from ctxdask.execution.sandbox import Sandbox
 from ctxdask.features import BACKBONES, DEFAULT_NETWORK, pretrained_vocabulary
 from ctxdask.pipeline.background import background_stage
+from ctxdask.pipeline.catalog import write_catalog
 from ctxdask.pipeline.extract.spec import ExtractionSpec
 from ctxdask.pipeline.extract.stage import decode_images
 from ctxdask.pipeline.ingest import ingest
 from ctxdask.pipeline.metrics import Metrics
 from ctxdask.pipeline.models import StoredModel, model_attributes
 from ctxdask.pipeline.plan import Plan
-from ctxdask.pipeline.stored_index import CATALOG, ENCODER
+from ctxdask.pipeline.stored_index import BACKGROUND, ENCODER
 from ctxdask.pipeline.train import search_layers
 from ctxdask.pipeline.vocabulary import has_weights_of
 from ctxdask.rescoring.settings import RescoreSettings
-from ctxdask.store.catalog import Catalog
 from ctxdask.store.group import Group, fingerprint
 from ctxdask.store.models import write_model
 from ctxdask.store.root import Store
@@ -49,13 +49,7 @@ def build_index(runner: Runner, plan: Plan) -> Metrics:
         [*RescoreSettings().layers, *search_layers(plan.search_settings)], [encoder], None
     )
     decode_images(runner, dataset, extraction, Sandbox(runner.run_id, plan.image_timeout), None)
-    key = fingerprint(dataset.fingerprint(list(extraction.versions)), str(dataset.folder))
-
-    def graph(target: Group) -> list[Step]:
-        return [Step(CATALOG, lambda: Catalog.gather(store).write(target, key))]
-
-    runner.run_graphs(
-        CATALOG, [background_stage(runner, dataset, encoder), GraphStage(store, CATALOG, key, graph)]
-    )
+    runner.run_graphs(BACKGROUND, [background_stage(runner, dataset, encoder)])
+    write_catalog(runner, dataset, extraction.versions)
     failed = sum(len(block.errors) for block in dataset.blocks.values())
     return Metrics(images={"index": dataset.n_images}, failed={"index": failed}, tables=[])

@@ -10,9 +10,8 @@ import numpy as np
 
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import InputError
-from ctxdask.core.fitted import Step
 from ctxdask.core.messages import format_names, pluralize
-from ctxdask.execution.runner import GraphStage, Runner
+from ctxdask.execution.runner import Runner
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.block_stage import DerivedStage
 from ctxdask.pipeline.dataset import BlockedDataset
@@ -29,7 +28,6 @@ from ctxdask.pipeline.search import Search, detect_by_search
 from ctxdask.pipeline.searchers import load_searcher
 from ctxdask.rescoring.leakage import shift_warning
 from ctxdask.rescoring.refinement.model import CANNOT_REFINE
-from ctxdask.store.group import Group, fingerprint
 from ctxdask.store.root import Store
 from ctxdask.store.schema import FOUND, REFINED, RESCORED, ResultTable
 
@@ -121,7 +119,6 @@ class Prediction:
             calibrated = load_searcher(self.models["search"]).calibrated
             results.append(_Result(FOUND, plan.labels, calibrated, self._top))
         self._pack_and_evaluate(results, metrics)
-        self._store_source_ids()
 
     @property
     def _is_evaluated(self) -> bool:
@@ -194,15 +191,3 @@ class Prediction:
             (note,) = work.map(partial(_shift_warning, self.models["rescore"], apply.part.rename), [blocks])
         if note:
             self.runner.note(note)
-
-    def _store_source_ids(self) -> None:
-        """Kept in a done mark and not in the root, which every reader parses."""
-        apply = self.datasets["apply"]
-        # An unlabelled collection is exported under the categories that the truth had.
-        given = [dataset.part.inputs.reading.label_ids for dataset in self.datasets.values()]
-        ids = {kind: next((own[kind] for own in given[::-1] if own[kind]), {}) for kind in given[0]}
-
-        def graph(group: Group) -> list[Step]:
-            return [Step("ids", partial(group.write, None, fingerprint(ids), [], ids))]
-
-        self.runner.run_local(GraphStage(apply.store, "source_ids", fingerprint(ids), graph))

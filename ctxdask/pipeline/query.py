@@ -1,7 +1,6 @@
 """Choosing rows of a result table, by name, as pandas batches."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from ctxdask.core.messages import did_you_mean, format_names
 from ctxdask.core.paths import PathLike, locate
 from ctxdask.formats.images import stem
 from ctxdask.fs import Location
-from ctxdask.store.images import live_images
+from ctxdask.store.images import find_images, first_names
 from ctxdask.store.output import Output
 from ctxdask.store.results import ResultReader
 
@@ -52,16 +51,13 @@ def row_filters(
         if name not in rows.labels:
             raise InputError(f"There is no label {name!r}; {did_you_mean(name, rows.labels)}")
     # An image is asked for by its name or its file's. One without boxes is not in the table.
-    found = [_places(rows, name) or _places(rows, stem(name)) or [-1] for name in images]
-    for name in (name for name, places in zip(images, found, strict=True) if places == [-1]):
-        if {name, stem(name)}.isdisjoint(row.name for row in live_images(rows.store)):
-            examples = format_names([row.name for row in islice(live_images(rows.store), 3)])
+    places = rows.find_images([*images, *map(stem, images)])
+    found = [places.get(name, places.get(stem(name), -1)) for name in images]
+    for name in (name for name, place in zip(images, found, strict=True) if place < 0):
+        if not find_images(rows.store, [name, stem(name)]):
+            examples = format_names(first_names(rows.store, 3))
             raise InputError(f"There is no image {name!r} under [apply]. Its names are such as {examples}.")
-    return [rows.labels.index(name) for name in labels], [positions[0] for positions in found]
-
-
-def _places(rows: ResultReader, name: str) -> list[int]:
-    return np.flatnonzero(rows.image_names == name).tolist()
+    return [rows.labels.index(name) for name in labels], found
 
 
 def in_brief(rows: pd.DataFrame) -> pd.DataFrame:

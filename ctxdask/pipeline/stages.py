@@ -7,6 +7,7 @@ from ctxdask.execution.runner import Runner
 from ctxdask.execution.sandbox import Sandbox
 from ctxdask.features import BACKBONE_OF_LAYER
 from ctxdask.metrics.comparison import Comparison
+from ctxdask.pipeline.catalog import write_catalog, write_label_ids
 from ctxdask.pipeline.copy_model import copy_stage
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.evaluate import figures
@@ -82,6 +83,10 @@ class _Pipeline:
             metrics["search"]["out_of_fold"] = self.search_figures
         if "apply" in self.datasets:
             self.prediction.run(metrics)
+        for name, dataset in self.datasets.items():
+            write_catalog(self.runner, dataset, self.extractions[name].versions)
+        if "apply" in self.datasets:
+            write_label_ids(self.runner, self.datasets)
         self.runner.retire_the_rest(self.plan.model)
         return metrics
 

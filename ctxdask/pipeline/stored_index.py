@@ -7,12 +7,12 @@ from ctxdask.fewshot.cells import CELL_LAYER
 from ctxdask.fewshot.network import NETWORK
 from ctxdask.fs import Location
 from ctxdask.pipeline.models import StoredModel
-from ctxdask.store.catalog import Catalog
+from ctxdask.store.catalog import CATALOG, Catalog
 from ctxdask.store.group import BlockManifest, fingerprint
 from ctxdask.store.output import Output
 from ctxdask.store.root import Store
 
-ENCODER, CATALOG, BACKGROUND = "dinov2", "catalog", "background"  # groups
+ENCODER, BACKGROUND = "dinov2", "background"  # groups
 
 
 @dataclass(frozen=True)

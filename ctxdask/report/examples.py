@@ -13,15 +13,16 @@ from ctxdask.core.boxes import CORNERS, Boxes, pairwise_iou
 from ctxdask.core.errors import ImageError
 from ctxdask.fs import Location
 from ctxdask.pipeline.inference import Model
-from ctxdask.pipeline.query import frames
+from ctxdask.pipeline.query import row_filters
+from ctxdask.report.choices import FINDS_PER_LABEL, MOVED, extremes, most_moved, numbered_rows
 from ctxdask.report.drawing import CYAN, GREEN, Picture, around
-from ctxdask.report.images import ImageSource, first_names
+from ctxdask.report.images import ImageSource
+from ctxdask.store.images import first_names
 from ctxdask.store.results import ResultReader
 from ctxdask.store.root import Store
+from ctxdask.store.schema import RESCORED
 
 TRAINING_IMAGES_SHOWN = 60
-_MOVED = 6
-_FINDS_PER_LABEL = 6
 _MOST_FINDS = 120
 _REFINED_ROWS = 2000  # the best, from which the pictures of refinement are chosen
 _BYTES_PER_PIXEL = 0.5
@@ -45,39 +46,33 @@ def _with_pixels(
             yield row, np.array([row[corner] for corner in CORNERS]), source.pixels(row["image"])
 
 
-def _extremes(rows: pd.DataFrame, sign: int, per_label: int) -> pd.DataFrame:
-    """The largest changes in one direction, from different images."""
-    moved = rows[sign * rows["change"] > 0.01].sort_values("change", ascending=sign < 0, kind="stable")
-    return moved.drop_duplicates("image").groupby("label").head(per_label).head(_MOVED)
+def _in_full(reader: ResultReader, rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows that are known by their places in a table, with all its columns."""
+    return rows.assign(**reader.at(rows["row"].to_numpy()))
 
 
-def _training_rows(store: Store, folder: Location, model: Model) -> Iterator[pd.DataFrame]:
+def _training_candidates(store: Store, folder: Location, model: Model) -> Iterator[pd.DataFrame]:
     source = ImageSource(store, names := first_names(store, TRAINING_IMAGES_SHOWN), folder)
     for name in names:
         with contextlib.suppress(ImageError):
-            yield source.rescored(name, model)
+            if len(rows := source.rescored(name, model)):
+                label = pd.Index(model.labels).get_indexer(pd.Index(rows["label"]))
+                detections = Boxes.of(rows[CORNERS], label, rows["detector_score"])
+                yield most_moved(rows, detections, model.rescorer, len(model.labels))
 
 
-def moved_boxes(store: Store, folder: Location, model: Model) -> dict[str, list[dict[str, Any]]]:
-    """From a store's `rescored` table, or failing that, from its first images.
-
-    `before` is what the detector's score alone would have meant, on the new score's scale.
-    """
-    rescorer, per_label = model.rescorer, -(-_MOVED // len(model.labels))
-    packed = "rescored" in store.committed()
-    batches = (
-        frames(ResultReader(store, "rescored"), model.labels)
-        if packed
-        else _training_rows(store, folder, model)
-    )
-    candidates = []
-    for batch in filter(len, batches):
-        label = pd.Index(model.labels).get_indexer(pd.Index(batch["label"]))
-        before = rescorer.without_image(Boxes.of(batch[CORNERS], label, batch["detector_score"]))
-        rows = batch.assign(before=before, change=batch["score"] - before)
-        candidates += [_extremes(rows, sign, per_label) for sign in (1, -1)]
-    if not candidates:
+def moved_boxes(
+    store: Store, folder: Location, model: Model, candidates: pd.DataFrame | None = None
+) -> dict[str, list[dict[str, Any]]]:
+    """From the `candidates` of a store's `rescored` table, or failing that, from its first images."""
+    rescorer, reader = model.rescorer, None if candidates is None else ResultReader(store, "rescored")
+    pool = list(_training_candidates(store, folder, model)) if candidates is None else [candidates]
+    if not pool or (reader is not None and not len(reader)):
         return {}
+
+    def chosen(sign: int) -> pd.DataFrame:
+        rows = extremes(pd.concat(pool), sign, len(model.labels))
+        return rows if reader is None else _in_full(reader, rows)
 
     def card(row: dict[Any, Any], box: np.ndarray, rgb: np.ndarray, colour: str) -> dict[str, Any]:
         # A small box is enlarged only beside the prior, which shows the rest of the image.
@@ -90,29 +85,25 @@ def moved_boxes(store: Store, folder: Location, model: Model) -> dict[str, list[
         return {**row, "pictures": [_as_url(p.box(box, colour)) for p in pictures], "parts": parts[:3]}
 
     return {
-        direction: [
-            card(*each, colour)
-            for each in _with_pixels(store, folder, _extremes(pd.concat(candidates), sign, per_label))
-        ]
+        direction: [card(*each, colour) for each in _with_pixels(store, folder, chosen(sign))]
         for direction, sign, colour in (("raised", 1, GREEN), ("lowered", -1, CYAN))
     }
 
 
 def refined_boxes(store: Store, folder: Location) -> dict[str, list[dict[str, Any]]]:
     """The best added boxes, and the best of those that moved clearly, with their detections."""
-    rescored = ResultReader(store, "rescored")
-    best = pd.concat(frames(ResultReader(store, "refined"), top=_REFINED_ROWS)).query("score > 0.3")
-    added, moved = (best[best["change"] == change].drop_duplicates("image") for change in ("added", "moved"))
-    moved = moved.head(10 * _MOVED)
-    origins = np.empty((0, 4))
-    if len(moved):
-        detections = pd.concat(frames(rescored, image=moved["image"].tolist())).groupby("image")
-        sources = zip(moved["image"], moved["detection"], strict=True)
-        origins = np.array(
-            [detections.get_group(image)[CORNERS].to_numpy()[place] for image, place in sources]
-        )
+    reader = ResultReader(store, "refined")
+    best = numbered_rows(reader, 0, ["image", "score", "change"]).head(_REFINED_ROWS).query("score > 0.3")
+    added, moved = (
+        _in_full(reader, best[best["change"] == change].drop_duplicates("image").head(count))
+        for change, count in (("added", MOVED), ("moved", 10 * MOVED))
+    )
+    source, origins = ImageSource(store, moved["image"], folder), np.empty((len(moved), 4))
+    for origin, image, place in zip(origins, moved["image"], moved["detection"], strict=True):
+        detections = source.boxes(image, RESCORED.source, reader.labels)
+        origin[:] = detections.box[detections.ranking()[place]]
     overlap = pairwise_iou(moved[CORNERS].to_numpy(), origins).diagonal()
-    moved = moved.assign(origin=list(origins), overlap=overlap).nsmallest(_MOVED, "overlap")
+    moved = moved.assign(origin=list(origins), overlap=overlap).nsmallest(MOVED, "overlap")
 
     def card(row: dict[Any, Any], box: np.ndarray, rgb: np.ndarray) -> dict[str, Any]:
         picture = Picture(rgb, (240, 180), around(box, rgb, 1.8))
@@ -120,19 +111,19 @@ def refined_boxes(store: Store, folder: Location) -> dict[str, list[dict[str, An
             picture.box(row["origin"])
         return {**row, "picture": _as_url(picture.box(box, GREEN))}
 
-    chosen = {"added": added.head(_MOVED), "moved": moved}
+    chosen = {"added": added, "moved": moved}
     return {
         change: [card(*each) for each in _with_pixels(store, folder, rows)] for change, rows in chosen.items()
     }
 
 
-def best_finds(store: Store, folder: Location, labels: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
-    count = min(_FINDS_PER_LABEL * (2 if len(labels) < 4 else 1), _MOST_FINDS // len(labels))
-    best = pd.DataFrame()
-    for batch in frames(ResultReader(store, "found"), labels):
-        best = pd.concat([best, batch] if len(best) else [batch]).groupby("label").head(count)
-        if len(best) == count * len(labels):
-            break
+def best_finds(
+    store: Store, folder: Location, labels: Sequence[str], candidates: pd.DataFrame
+) -> dict[str, list[dict[str, Any]]]:
+    count = min(FINDS_PER_LABEL // (1 if len(labels) < 4 else 2), _MOST_FINDS // len(labels))
+    reader = ResultReader(store, "found")
+    wanted = candidates["label"].isin(row_filters(reader, labels, ())[0]) & (candidates["rank"] < count)
+    best = _in_full(reader, candidates[wanted])
     finds: dict[str, list[dict[str, Any]]] = {label: [] for label in labels}
     for row, box, rgb in _with_pixels(store, folder, best):
         finds[row["label"]].append(

@@ -2,11 +2,12 @@
 
 import inspect
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import jinja2
+import pandas as pd
 
 from ctxdask.core.fitted import Fitted
 from ctxdask.cues.registry import cue_type
@@ -16,13 +17,16 @@ from ctxdask.pipeline.curves import read_curves
 from ctxdask.pipeline.inference import Model
 from ctxdask.pipeline.metrics import Metrics, by_table
 from ctxdask.pipeline.models import finished_models
+from ctxdask.report.choices import SCANNED, candidates
 from ctxdask.report.examples import TRAINING_IMAGES_SHOWN, best_finds, moved_boxes, refined_boxes
 from ctxdask.report.images import can_rescore_training
 from ctxdask.report.model_plots import learned_context
 from ctxdask.report.summary import MEASURES, headline, in_users_terms, measured, sources_of_gain
+from ctxdask.store.arrays import TABLE_CHUNK_ROWS
 from ctxdask.store.group import fingerprint
 from ctxdask.store.images import failed_images
 from ctxdask.store.output import REPORT, Output
+from ctxdask.store.results import ResultReader
 from ctxdask.store.schema import REFINED, ResultTable
 
 # These caps keep the page under 10 MB for any collection.
@@ -58,17 +62,21 @@ def _labels_to_draw(labels: Sequence[str], result: Mapping[str, Any]) -> list[st
     return sorted(ranked[:_LABELS_DRAWN])
 
 
-def _moved(output: Output, folders: Mapping[str, Location], metrics: Metrics) -> dict[str, Any]:
+def _moved(output: Output, folders: Mapping[str, Location], rows: pd.DataFrame | None) -> dict[str, Any]:
     model = Model(output.folder.url)
-    if "rescored" in metrics["tables"]:
-        return moved_boxes(output.store("apply"), folders["apply"], model)
+    if rows is not None:
+        return moved_boxes(output.store("apply"), folders["apply"], model, rows)
     train = output.store("train")
     return moved_boxes(train, folders["train"], model) if can_rescore_training(train, model) else {}
 
 
 def render(
-    output: Output, folders: Mapping[str, Location], metrics: Metrics, journal: Mapping[str, Any]
-) -> str:
+    output: Output, folders: Mapping[str, Location], metrics: Metrics, journal: Mapping[str, Any],
+    scanned: Mapping[str, pd.DataFrame] | None = None,
+) -> str:  # fmt: skip
+    """`scanned` has the `candidates` of the tables that are too long to be scanned here."""
+    rows = dict(scanned or {})
+    rows |= {t: candidates(output, t) for t in SCANNED if t in metrics["tables"] and t not in rows}
     models = finished_models(output.store("model"))
     tables = {table.metrics_key: table for table, _ in by_table(metrics)}
     jobs = {table.metrics_key: figures for table, figures in by_table(metrics)}
@@ -102,10 +110,10 @@ def render(
         drawn=drawn,
         listed=_LABELS_LISTED,
         learned=learned_context(models["rescore"].load(), drawn) if "rescore" in jobs else {},
-        moved=_moved(output, folders, metrics) if "rescore" in jobs else {},
+        moved=_moved(output, folders, rows.get("rescored")) if "rescore" in jobs else {},
         changes=refined_boxes(apply, folders["apply"]) if "refined" in metrics["tables"] else {},
         training_images_shown=TRAINING_IMAGES_SHOWN,
-        finds=best_finds(apply, folders["apply"], drawn) if "found" in metrics["tables"] else {},
+        finds=best_finds(apply, folders["apply"], drawn, rows["found"]) if "found" in rows else {},
         failures=list(itertools.islice(failures, _FAILURES_LISTED)),
         cue_meaning=lambda cue: inspect.getdoc(inspect.getmodule(cue_type(cue))),
         measures=MEASURES,
@@ -113,14 +121,19 @@ def render(
     )
 
 
-def _write(
-    output: Output,
-    folders: Mapping[str, Location],
-    key: str,
-    metrics: Metrics,
-    journal: Mapping[str, Any],
-) -> None:
-    output.folder.write({REPORT: f"{render(output, folders, metrics, journal)}\n{_ending(key)}".encode()})
+def _write(output: Output, key: str, page: Callable[[], str]) -> None:
+    output.folder.write({REPORT: f"{page()}\n{_ending(key)}".encode()})
+
+
+def _scan(runner: Runner, tables: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """The `candidates` of the tables that have more rows than one task should read."""
+    scanned = {}
+    for table in (table for table in tables if table in SCANNED):
+        if (n_chunks := ResultReader(runner.output.store("apply"), table).n_chunks) > 1:
+            with runner.partitioned("report") as work:
+                batches = work.batches(range(n_chunks), lambda _: TABLE_CHUNK_ROWS)
+                scanned[table] = pd.concat(work.map(partial(candidates, runner.output, table), batches))
+    return scanned
 
 
 def _ending(key: str) -> str:
@@ -134,4 +147,5 @@ def update_report(runner: Runner, folders: Mapping[str, Location], metrics: Metr
         metrics, [output.store("apply").committed()[table]["content"] for table in metrics["tables"]]
     )
     if not (output.folder.read([REPORT])[0] or b"").endswith(_ending(key).encode()):
-        runner.run_tasks("report", {0: partial(_write, output, folders, key, metrics, runner.journal)})
+        page = partial(render, output, folders, metrics, runner.journal, _scan(runner, metrics["tables"]))
+        runner.run_tasks("report", {0: partial(_write, output, key, page)})

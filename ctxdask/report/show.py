@@ -15,7 +15,8 @@ from ctxdask.maps.layers import compute_maps
 from ctxdask.pipeline.inference import Model
 from ctxdask.pipeline.query import frames, result_reader
 from ctxdask.report.drawing import GREEN, YELLOW, Picture, font
-from ctxdask.report.images import ImageSource, can_rescore_training, first_names
+from ctxdask.report.images import ImageSource, can_rescore_training
+from ctxdask.store.images import first_names
 from ctxdask.store.output import Output
 from ctxdask.store.schema import TABLES
 

@@ -1,7 +1,7 @@
 """Reading a result table, a chunk at a time and best first."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,18 @@ from ctxdask.core.boxes import CORNERS
 from ctxdask.core.errors import InputError
 from ctxdask.core.messages import did_you_mean
 from ctxdask.store.arrays import TABLE_CHUNK_ROWS
+from ctxdask.store.chunk_cache import ChunkCache
 from ctxdask.store.root import Store
 from ctxdask.store.schema import TABLES
+from ctxdask.store.table import count_chunks, find_sorted, take_rows
+
+Values = dict[str, np.ndarray]
+TakeImages = Callable[[np.ndarray], Values]  # the variables along `images`, at some positions
 
 
 class ResultReader:
+    """Stored variables have the schema's names. The columns that users see are `columns`."""
+
     def __init__(self, store: Store, name: str, stale: bool = False) -> None:
         if name not in TABLES:
             raise InputError(f"There is no table {name!r}; {did_you_mean(name, TABLES)}")
@@ -22,98 +29,90 @@ class ResultReader:
         self._group, self._manifest = store.finished(name, stale)
         self.labels: list[str] = self._read("label_name").tolist()
         self.parts: list[str] = self._read("part").tolist() if "part" in self._manifest.variables else []
-        self._image_chunks: dict[int, dict[str, np.ndarray]] = {}
+        self.columns = dict(self._columns())
 
     def _read(self, name: str) -> np.ndarray:
         return self._group.read(None, [name], self._manifest)[name]
+
+    def _columns(self) -> Iterator[tuple[str, tuple[str, int | None]]]:
+        """Each column's variable, and its place along that variable's second dimension."""
+        yield from {"image": ("image_name", None), "label": ("label", None), "score": ("score", None)}.items()
+        yield from ((corner, ("box", place)) for place, corner in enumerate(CORNERS))
+        for variable in self.table.columns:
+            if "part" in variable.dims:
+                yield from ((f"part_{part}", (variable.name, place)) for place, part in enumerate(self.parts))
+            else:
+                yield variable.name, (variable.name, None)
+        # Only a detector can give boxes on an image that failed, and format 1 has no paths.
+        others = [*["image_failed"] * bool(self.table.baseline), "image_width", "image_height", "image_path"]
+        yield from ((name, (name, None)) for name in others if name in self._manifest.variables)
+
+    def _variables(self, columns: Collection[str]) -> tuple[list[str], list[str]]:
+        """Those along `row` and those along `images` that some columns need."""
+        needed = dict.fromkeys(self.columns[column][0] for column in columns)
+        of_images = [name for name in needed if self._manifest.variable(name).dims[0] == "images"]
+        return [*(name for name in needed if name not in of_images), *["image"] * bool(of_images)], of_images
 
     def __len__(self) -> int:
         return self._manifest.shape("score")[0]
 
     @property
     def n_chunks(self) -> int:
-        return max(-(-len(self) // TABLE_CHUNK_ROWS), 1)
+        return max(count_chunks(len(self)), 1)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A task gets none of the names that have been read."""
-        return {key: value for key, value in vars(self).items() if key != "image_names"} | {
-            "_image_chunks": {}
-        }
+    def find_images(self, names: Iterable[str]) -> dict[str, int]:
+        """The number of each of these images that has rows."""
+        return find_sorted(self._group, self._manifest, "image_name", names)
 
-    @cached_property
-    def image_names(self) -> np.ndarray:
-        return self._read("image_name")
+    def chunk(self, number: int, variables: Sequence[str]) -> Values:
+        return self._group.read_chunk(self._manifest, number, variables)
 
-    def _images(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
-        """The image columns of some rows. A few rows read only a few chunks of a million names."""
-        kinds = {
-            "image_name": object,
-            "image_width": np.int32,
-            "image_height": np.int32,
-            "image_failed": bool,
-        }
-        if "image_path" in self._manifest.variables:  # format 1 lacks it
-            kinds["image_path"] = object
-        columns: dict[str, np.ndarray] = {name: np.empty(len(numbers), kind) for name, kind in kinds.items()}
-        chunks, within = np.divmod(numbers, TABLE_CHUNK_ROWS)
-        for chunk in np.unique(chunks).tolist():
-            if chunk not in self._image_chunks:
-                self._image_chunks[chunk] = self._group.read_chunk(self._manifest, chunk, list(kinds))
-            for name, values in self._image_chunks[chunk].items():
-                columns[name][chunks == chunk] = values[within[chunks == chunk]]
-        return columns
+    def at(self, rows: Sequence[int] | np.ndarray) -> Values:
+        """The columns of a few rows."""
+        of_rows, of_images = self._variables(self.columns)
+        take = partial(take_rows, self._group, self._manifest)
+        return self._named(take(of_rows, rows), self.columns, partial(take, of_images))
 
     def rows(
         self, labels: Sequence[int] = (), images: Sequence[int] = (), min_score: float | None = None,
-        top: int | None = None, chunks: Iterable[int] | None = None, with_images: bool = True,
+        top: int | None = None, chunk: int | None = None, columns: Collection[str] | None = None,
     ) -> Iterator[dict[str, Any]]:  # fmt: skip
-        """Columns of the rows that pass every given filter. The first batch may be empty.
+        """All or some `columns` of the rows that pass every given filter, in all chunks or in one.
 
-        With `chunks`, only those chunks of rows are read. Without `with_images`, the images' names and sizes
-        are left out, which saves reading all of them for each chunk.
+        The first batch may be empty.
         """
         filters = {name: wanted for name, wanted in (("label", labels), ("image", images)) if len(wanted)}
         tested = [*filters, *(["score"] if min_score is not None else [])]
-        others = ["image", "label", "score", "box", *(variable.name for variable in self.table.columns)]
-        left = len(self) if top is None else top
-        for number, chunk in enumerate(range(self.n_chunks) if chunks is None else chunks):
-            start = chunk * TABLE_CHUNK_ROWS
-            columns = self._group.read_chunk(self._manifest, chunk, tested)
-            passing = np.ones(min(TABLE_CHUNK_ROWS, len(self) - start), bool)
-            if min_score is not None:
-                passing = columns["score"] >= min_score
-            scores_ran_out = not passing.all()
-            for name, wanted in filters.items():
-                passing &= np.isin(columns[name], wanted)
-            kept = np.flatnonzero(passing)[:left]
-            if len(kept) or number == 0:
-                columns |= self._group.read_chunk(
-                    self._manifest, chunk, [n for n in others if n not in columns]
-                )
-                yield self._named({name: values[kept] for name, values in columns.items()}, with_images)
-            left -= len(kept)
-            if scores_ran_out or not left:
-                return
+        columns = self.columns if columns is None else columns
+        of_rows, of_images = self._variables(columns)
+        chunks, left = range(self.n_chunks) if chunk is None else [chunk], len(self) if top is None else top
+        take: TakeImages = partial(take_rows, self._group, self._manifest, of_images)
+        with ChunkCache(self._group, self._manifest, of_images) as cache:
+            for number in chunks:
+                values = self.chunk(number, tested)
+                passing = np.ones(min(TABLE_CHUNK_ROWS, len(self) - number * TABLE_CHUNK_ROWS), bool)
+                if min_score is not None:
+                    passing = values["score"] >= min_score
+                scores_ran_out = not passing.all()
+                for name, wanted in filters.items():
+                    passing &= np.isin(values[name], wanted)
+                kept = np.flatnonzero(passing)[:left]
+                if len(kept) or number == chunks[0]:
+                    values |= self.chunk(number, [name for name in of_rows if name not in values])
+                    yield self._named({name: values[name][kept] for name in of_rows}, columns, take)
+                    take = cache.take  # every batch needs names from all over the collection
+                left -= len(kept)
+                if scores_ran_out or not left:
+                    return
 
-    def _named(self, columns: dict[str, np.ndarray], with_images: bool) -> dict[str, Any]:
-        images = self._images(columns["image"] if with_images else columns["image"][:0])
-        named = {
-            "image": images.pop("image_name"),
-            "label": np.array(self.labels, object)[columns["label"]],
-            "score": columns["score"],
-            **dict(zip(CORNERS, columns["box"].T, strict=True)),
-        }
-        failed = images.pop("image_failed")
-        for variable in self.table.columns:
-            values = columns[variable.name]
-            if "part" in variable.dims:
-                named |= {f"part_{name}": part for name, part in zip(self.parts, values.T, strict=True)}
-            else:
-                named[variable.name] = values.astype(object) if variable.dtype == "str" else values
-        if self.table.baseline:  # only a detector can give boxes on an image that failed
-            named["image_failed"] = failed
-        return {
-            name: values
-            for name, values in (named | images).items()
-            if with_images or not name.startswith("image")
-        }
+    def _named(self, values: Values, columns: Collection[str], take: TakeImages) -> Values:
+        if "image" in values:
+            values |= take(values["image"])
+        if "label" in values:
+            values["label"] = np.array(self.labels, object)[values["label"]]
+        named = {}
+        for column in columns:
+            variable, place = self.columns[column]
+            own = values[variable] if place is None else values[variable][:, place]
+            named[column] = own.astype(object) if own.dtype.kind == "T" else own
+        return named

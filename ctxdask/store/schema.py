@@ -56,6 +56,7 @@ COVERED = Variable(
 )
 UNCOVERED, PARTIAL, WHOLE = range(3)
 IMAGE_ID = Variable("image_id", ("slot",), "str", "the image's COCO id, as JSON; empty if it has none")
+CATALOG_ID = replace(IMAGE_ID, dims=("image",))
 
 _LAYER_SHAPE = (
     Variable("rows", ("slot",), "int32", "the layer's height for this image"),

@@ -1,7 +1,7 @@
 """A flat table that no process holds whole: tasks write its chunks, and readers look names up in it."""
 
 import bisect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -74,9 +74,14 @@ def chunk_manifest(manifest: BlockManifest, chunk: int) -> BlockManifest:
 
 
 def take_rows(
-    group: Group, manifest: BlockManifest, names: Sequence[str], rows: Sequence[int] | np.ndarray
-) -> dict[str, np.ndarray]:
-    """Some variables' values in any rows. One chunk is in memory at a time."""
+    group: Group, manifest: BlockManifest, names: Sequence[str], rows: Sequence[int] | np.ndarray,
+    pick: Callable[[int, np.ndarray], dict[str, np.ndarray]] | None = None,
+) -> dict[str, np.ndarray]:  # fmt: skip
+    """Some variables' values in any rows, a chunk at a time. `pick` may give a chunk's rows from a cache."""
+
+    def read(chunk: int, own: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: values[own] for name, values in group.read_chunk(manifest, chunk, names).items()}
+
     chunks, within = np.divmod(np.asarray(rows, np.int64), TABLE_CHUNK_ROWS)
     taken = {}
     for name in names:
@@ -84,8 +89,8 @@ def take_rows(
         taken[name] = np.empty((len(chunks), *manifest.shape(name)[1:]), object if kind == "str" else kind)
     for chunk in np.unique(chunks).tolist():
         own = np.flatnonzero(chunks == chunk)
-        for name, values in group.read_chunk(manifest, chunk, names).items():
-            taken[name][own] = values[within[own]]
+        for name, values in (pick or read)(chunk, within[own]).items():
+            taken[name][own] = values
     return taken
 
 
