@@ -77,7 +77,9 @@ def store_page() -> list[str]:
         group(f"Curves: {', '.join(t.metrics_group for t in schema.TABLES.values())}", schema.CURVES, ()),
         group("images", schema.IMAGES),
         group("decoded", schema.DECODED),
-        group("catalog, of an index", schema.CATALOG, ()),
+        group("catalog", [*schema.CATALOG, schema.CATALOG_ID], ()),
+        "It lists the live images in name order, and has `image_id` only if the job's files gave COCO ids.\n"
+        "The labels' ids are the attributes `categories` (COCO) and `classes` (YOLO) of `source_ids`.",
         group("truth, detections, scored and candidates", schema.BOXES),
         "`scored`, `revised` and `candidates` are `rescored`, `refined` and `found` before packing.",
         group("Maps", schema.map_variables("the map, in the top left of an 80x80 square")),

@@ -111,7 +111,7 @@ class Catalog:
 
 def read_source_ids(store: Store, with_images: bool) -> dict[str, Any]:
     """The ids that a job's files gave its labels and, on request, its images, each by name."""
-    if old := store.finished(SOURCE_IDS, stale=True)[1].notes:  # format 1
+    if "images" in (old := store.finished(SOURCE_IDS, stale=True)[1].notes):  # format 1
         return old
     attributes = store.attributes(SOURCE_IDS)
     ids: dict[str, Any] = {"images": {}, **{kind: attributes[kind] for kind in LABEL_IDS}}
