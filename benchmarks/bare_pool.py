@@ -19,6 +19,7 @@ from ctxdask.localize import training as search_training
 from ctxdask.localize.model import ExactSearcher
 from ctxdask.pipeline.extract.extractor import DescriptorSampler, Extractor
 from ctxdask.pipeline.plan import Plan
+from ctxdask.pipeline.searchers import search_scenes
 from ctxdask.rescoring import training as rescore_training
 from ctxdask.rescoring.model import Rescorer, rescore_every_box
 
@@ -66,13 +67,18 @@ def _train(workers: int, plans: list[list[Step]]) -> list[Fitted]:
     return [results[job, steps[-1].key] for job, steps in enumerate(plans)]
 
 
+def _scenes(names: list[str], seen: list[Any]) -> list[Scene]:
+    return [Scene(name, each.width, each.height, each.layers) for name, each in zip(names, seen, strict=True)]
+
+
 def _apply(start: int) -> tuple[list[np.ndarray], Boxes]:
-    scenes = shared["scenes"][start : start + BATCH]
+    names = shared["apply"].images.names[start : start + BATCH]
+    scenes = _scenes(names, _work_on("apply", list(range(start, start + len(names)))))
     detections = (boxes_of_image(shared["apply"].detections, start + n) for n in range(len(scenes)))
     scores = [
         rescore_every_box(shared["rescorer"], *pair)[0] for pair in zip(scenes, detections, strict=True)
     ]
-    return scores, shared["searcher"].search(scenes, per_image=shared["per_image"])[0]
+    return scores, search_scenes(shared["searcher"], scenes, shared["per_image"])[0]
 
 
 def run_bare(plan: Plan, cells: int, workers: int) -> np.ndarray:
@@ -84,22 +90,21 @@ def run_bare(plan: Plan, cells: int, workers: int) -> np.ndarray:
     spec = registry.FeatureSpec("sift", cells, plan.search.words)
     sampled = sorted(hash_order(train.images.names, plan.seed, "vocabulary")[: registry.SIFT.sample_images])
     samples = np.concatenate(_over_images(workers, DescriptorSampler(spec, plan.seed), "train", sampled))
-    extractor = Extractor(plan.rescore.layers, (registry.fit_vocabulary(spec, samples, plan.seed),))
-    scenes = {}
-    for name in plan.parts:
-        names = shared[name].images.names
-        seen = _over_images(workers, extractor, name, list(range(len(names))))
-        scenes[name] = [Scene(n, s.width, s.height, s.layers) for n, s in zip(names, seen, strict=True)]
+    vocabularies = (registry.fit_vocabulary(spec, samples, plan.seed),)
+    extractor = Extractor(plan.rescore.layers, vocabularies, signature=True)
+    seen = _over_images(workers, extractor, "train", list(range(len(train.images))))
     examples = (
         Example(scene, boxes_of_image(train.truth, place), boxes_of_image(train.detections, place))
-        for place, scene in enumerate(scenes["train"])
+        for place, scene in enumerate(_scenes(train.images.names, seen))
     )
     shared["training"] = TrainingSet(tuple(examples), plan.labels, plan.seed)
     trainings = ((rescore_training, plan.rescore), (search_training, plan.search))
     fitted = _train(
         workers, [module.training_steps(own, plan.rule, plan.labels) for module, own in trainings]
     )
-    shared.update(scenes=scenes["apply"], rescorer=Rescorer(fitted[0]), searcher=ExactSearcher(fitted[1]))
+    rescorer = Rescorer(fitted[0])
+    extractor = Extractor(tuple(rescorer.layers), vocabularies)
+    shared.update(work=extractor, rescorer=rescorer, searcher=ExactSearcher(fitted[1]))
     with _pool(workers) as pool:
-        results = list(pool.map(_apply, range(0, len(scenes["apply"]), BATCH)))
+        results = list(pool.map(_apply, range(0, len(shared["apply"].images), BATCH)))
     return np.sort(np.concatenate([scores for batch, _ in results for scores in batch]))[::-1]
