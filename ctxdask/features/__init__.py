@@ -17,6 +17,7 @@ _MODULES = {
     "channel_scales": "projection",
     "fit_vocabulary": "registry",
     "gpu_count": "devices",
+    "is_out_of_memory": "devices",
     "network_identity": "dinov2.weights",
     "pretrained_vocabulary": "registry",
     "sample_descriptors": "registry",
@@ -26,11 +27,12 @@ _MODULES = {
 __all__ = [
     "BACKBONES", "BACKBONE_OF_LAYER", "CLS_TOKEN_LAYER", "DEFAULT_NETWORK", "PATCHES_LAYER", "Backbone",
     "DeviceError", "FeatureEncoder", "FeatureSpec", "channel_scales", "fit_vocabulary", "gpu_count",
-    "network_identity", "pretrained_vocabulary", "sample_descriptors", "suitable_cells", "worker_device",
+    "is_out_of_memory", "network_identity", "pretrained_vocabulary", "sample_descriptors", "suitable_cells",
+    "worker_device",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
-    from ctxdask.features.devices import DeviceError, gpu_count, worker_device
+    from ctxdask.features.devices import DeviceError, gpu_count, is_out_of_memory, worker_device
     from ctxdask.features.dinov2.weights import DEFAULT_NETWORK, network_identity
     from ctxdask.features.encoder import FeatureEncoder
     from ctxdask.features.projection import channel_scales

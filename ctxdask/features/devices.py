@@ -10,6 +10,12 @@ class DeviceError(CtxdaskError):
     """A GPU cannot run the network. It ends the job, since no image is at fault."""
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether PyTorch found a GPU full. Only its own allocator raises OutOfMemoryError."""
+    signs = "CUDA error: out of memory", "_STATUS_ALLOC_FAILED"
+    return type(error).__name__ == "OutOfMemoryError" or any(sign in str(error) for sign in signs)
+
+
 @cache
 def gpu_count() -> int:
     """How many CUDA devices this process can use. It is 0 without PyTorch."""

@@ -29,9 +29,9 @@ class FeatureEncoder:
         self.backbone = BACKBONES[self.spec.features]
         self.channels = {name: layer.channels(fitted) for name, layer in self.backbone.layers.items()}
 
-    def prepare(self) -> int:
-        """Load and check any network, and return how many images `encode` should be given at once."""
-        return self.backbone.batch_size(self.fitted, self.device)
+    def prepare(self) -> None:
+        """Load and check any network."""
+        self.backbone.load(self.fitted, self.device)
 
     def encode(self, rgbs: Sequence[np.ndarray], cells: int | None = None) -> list[Layers]:
         """The layers of each uint8 (height, width, 3) image. `cells` overrides the grid, as for a crop."""

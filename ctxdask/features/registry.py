@@ -54,7 +54,7 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class Backbone:
-    """A way to describe cells. `batch_size` and `transform` take a PyTorch device, or None for the CPU."""
+    """A way to describe cells. `load` and `transform` take a PyTorch device, or None for the CPU."""
 
     name: str
     layers: Mapping[str, Layer]
@@ -66,7 +66,7 @@ class Backbone:
     sample_images: int  # how many images `fit` needs descriptors of; 0 for none
     descriptors: Callable[[FeatureSpec, np.ndarray], np.ndarray] | None
     fit: Callable[[FeatureSpec, np.ndarray, int], Fitted]
-    batch_size: Callable[[Fitted, str | None], int]
+    load: Callable[[Fitted, str | None], object]
     transform: Callable[[Fitted, Sequence[np.ndarray], int, str | None], list[Layers]]
 
 
@@ -124,7 +124,7 @@ SIFT = Backbone(
     sample_images=200,
     descriptors=lambda spec, rgb: dense_sift(rgb, spec.cells),
     fit=lambda spec, samples, seed: fit_codebook(samples, spec.words, seed),
-    batch_size=lambda fitted, device: 1,
+    load=lambda fitted, device: None,
     transform=lambda fitted, rgbs, cells, device: [_sift_words(fitted, rgb, cells) for rgb in rgbs],
 )
 DINOV2 = Backbone(
@@ -147,7 +147,7 @@ DINOV2 = Backbone(
     sample_images=0,
     descriptors=None,
     fit=_fit_dinov2,
-    batch_size=lambda fitted, device: _network(fitted, device).runtime.batch_size,
+    load=_network,
     transform=_dinov2_layers,
 )
 BACKBONES = {backbone.name: backbone for backbone in (SIFT, DINOV2)}

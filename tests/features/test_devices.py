@@ -5,40 +5,25 @@ import sys
 import numpy as np
 import pytest
 
-from ctxdask.core.errors import CtxdaskError, ImageError, InputError
-from ctxdask.features import DeviceError, worker_device
+from ctxdask.core.errors import InputError
+from ctxdask.features import DEFAULT_NETWORK, DeviceError, worker_device
 from ctxdask.features.dinov2.architecture import Transformer
 from ctxdask.features.dinov2.network import Network, load_network
 from ctxdask.features.dinov2.onnx_runtime import OnnxRuntime
 from ctxdask.features.dinov2.weights import load_weights
-from tests.features.networks import noise, tokens, write_network
+from ctxdask.simulate.images import simulate
+from tests.features.networks import VARIANTS, cosines, noise, tokens, write_network
 
-MIXED = noise(*((8 + n, 48 - n) for n in range(40)))
-
-
-class SmallDevice:
-    """A network on a device that has room for `room` images, and records its batches' sizes."""
-
-    def __init__(self, folder, room):
-        torch = pytest.importorskip("torch")
-        from ctxdask.features.dinov2.torch_runtime import TorchRuntime
-
-        transformer, self.batches = Transformer(load_weights(write_network(folder, "registers"))), []
-
-        def forward(operations, patches, positions):
-            self.batches.append(len(patches))
-            if len(patches) > room:
-                raise torch.OutOfMemoryError
-            return Transformer.forward(transformer, operations, patches, positions)
-
-        transformer.forward = forward
-        self.network = Network(TorchRuntime(transformer, "cpu"), exact=False)
+MIXED = noise((150, 200), (20, 200), (200, 170))
 
 
-def assert_as_on_the_cpu(embeddings, folder, rgbs, cells):
-    plain = Network(OnnxRuntime(Transformer(load_weights(str(folder))), quantized=False), exact=False)
-    for ours, expected in zip(embeddings, plain.embed(rgbs, cells), strict=True):
-        np.testing.assert_allclose(tokens(ours), tokens(expected), atol=1e-4)
+def on_torch(folder):
+    pytest.importorskip("torch")
+    return load_network(folder, device="cpu")
+
+
+def in_float32(folder):
+    return Network(OnnxRuntime(Transformer(load_weights(folder)), quantized=False), exact=False)
 
 
 def test_workers_take_the_gpus_in_turn():
@@ -46,25 +31,54 @@ def test_workers_take_the_gpus_in_turn():
     assert worker_device(4, 0) is None
 
 
-@pytest.mark.parametrize(("room", "batches"), [(32, [32, 8]), (10, [32, 16, 8, 8, 8, 8, 8])])
-def test_mixed_shapes_fill_the_largest_batches_that_fit(room, batches, tmp_path):
-    device = SmallDevice(tmp_path, room)
-    embeddings = device.network.embed(MIXED, 7)
-    assert device.batches == batches
-    assert len({embedding.patches.shape for embedding in embeddings}) > 8
-    assert_as_on_the_cpu(embeddings, tmp_path, MIXED, 7)
+@pytest.mark.parametrize("cells", [7, 50])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_float16_stays_close_to_float32_with_and_without_windows(variant, cells, tmp_path):
+    folder = write_network(tmp_path, variant)
+    for ours, expected in zip(*(n(folder).embed(MIXED, cells) for n in (on_torch, in_float32)), strict=True):
+        assert ours.patches.dtype == np.float32
+        assert 1e-4 < np.abs(tokens(ours) - tokens(expected)).max() < 0.02
 
 
-def test_large_grids_get_the_same_windows_as_on_the_cpu(tmp_path):
-    rgbs = noise((150, 200), (20, 200))
-    assert_as_on_the_cpu(SmallDevice(tmp_path, 32).network.embed(rgbs, 50), tmp_path, rgbs, 50)
+def test_the_default_network_loses_little_in_float16():
+    rgbs = [simulate("a").rgb]
+    ours, expected = (tokens(n(DEFAULT_NETWORK).embed(rgbs, 6)[0]) for n in (on_torch, in_float32))
+    assert cosines(ours, expected).min() > 0.9995
+
+
+def test_an_image_has_the_same_features_in_any_company(tmp_path):
+    network = on_torch(write_network(tmp_path))
+    for rgb, together in zip(MIXED, network.embed(MIXED, 7), strict=True):
+        np.testing.assert_array_equal(tokens(together), tokens(network.embed([rgb], 7)[0]))
 
 
 @pytest.mark.parametrize("cells", [7, 50])
-def test_no_room_for_one_image_is_the_jobs_fault(cells, tmp_path):
-    with pytest.raises(CtxdaskError, match="too little memory") as caught:
-        SmallDevice(tmp_path, 0).network.embed(MIXED[19:21], cells)
-    assert not isinstance(caught.value, ImageError)
+def test_a_network_that_overflows_float16_runs_in_float32(cells, tmp_path):
+    key = "encoder.layer.0.layer_scale2.lambda1"
+    folder = write_network(tmp_path, edit=lambda tensors: tensors | {key: tensors[key] * 2e5})
+    ours, expected = (tokens(n(folder).embed(MIXED[:1], cells)[0]) for n in (on_torch, in_float32))
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("failing", ["tensor", "nn.functional.linear"])
+@pytest.mark.parametrize(
+    ("kind", "text", "message"),
+    [
+        ("OutOfMemoryError", "CUDA out of memory. Tried to allocate 2.00 MiB", "too little memory"),
+        (None, "CUDA error: out of memory\nSearch for `cudaErrorMemoryAllocation'", "too little memory"),
+        (None, "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`", "too little memory"),
+        (None, "CUDA error: no kernel image is available", "cannot run the network: .* no kernel image"),
+    ],
+)
+def test_a_failing_device_is_the_jobs_fault(failing, kind, text, message, monkeypatch, tmp_path):
+    torch = pytest.importorskip("torch")
+
+    def fail(*args, **kwargs):
+        raise (getattr(torch, kind) if kind else RuntimeError)(text)
+
+    monkeypatch.setattr(f"torch.{failing}", fail)
+    with pytest.raises(DeviceError, match=message):
+        on_torch(write_network(tmp_path)).embed(MIXED, 7)
 
 
 def test_a_missing_device_is_named(tmp_path):

@@ -69,8 +69,8 @@ def test_windows_that_reach_every_cell_equal_whole_attention(variant, tmp_path):
     patches, positions = transformer.patches(*noise((68, 84)), shape), transformer.positions(shape)
     windows = attention_windows(shape, transformer.special_tokens.shape[1], 2)
     assert len(windows.queries) == 4
-    whole = runtime.run([patches], [positions])[0]
-    np.testing.assert_allclose(runtime.run_windowed(patches, positions, windows), whole, atol=1e-4)
+    whole = runtime.run(patches, positions, None)
+    np.testing.assert_allclose(runtime.run(patches, positions, windows), whole, atol=1e-4)
 
 
 def test_a_large_grid_has_no_seams_between_windows():

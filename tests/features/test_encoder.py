@@ -29,7 +29,7 @@ def test_any_image_gets_the_declared_layers_alone_or_in_a_batch(backbone):
     rgbs = noise((60, 80), (1, 1), (20, 10000))
     samples = sample_descriptors(spec, rgbs[0], rng) if backbone.sample_images else np.empty((0, 0))
     encoder = FeatureEncoder(fit_vocabulary(spec, samples, seed=0))
-    assert encoder.prepare() == 1
+    encoder.prepare()
     for rgb, layers, grid in zip(rgbs, encoder.encode(rgbs), [(6, 8), (8, 8), (1, 8)], strict=True):
         assert layers.keys() == backbone.layers.keys()
         for name, layer in backbone.layers.items():

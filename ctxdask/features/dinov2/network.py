@@ -27,10 +27,8 @@ class Runtime(Protocol):
     """Runs a `Transformer` on some device."""
 
     transformer: Transformer
-    batch_size: int
 
-    def run(self, patches: Sequence[np.ndarray], positions: Sequence[np.ndarray]) -> list[np.ndarray]: ...
-    def run_windowed(self, patches: np.ndarray, positions: np.ndarray, windows: Windows) -> np.ndarray: ...
+    def run(self, patches: np.ndarray, positions: np.ndarray, windows: Windows | None) -> np.ndarray: ...
 
 
 class Network:
@@ -41,19 +39,15 @@ class Network:
 
     def embed(self, rgbs: Sequence[np.ndarray], cells: int) -> list[Embedding]:
         """The features of each uint8 (height, width, 3) image, with `cells` on its longer side."""
+        return [self._embed(rgb, grid_shape(rgb.shape[0], rgb.shape[1], cells)) for rgb in rgbs]
+
+    def _embed(self, rgb: np.ndarray, shape: tuple[int, int]) -> Embedding:
         transformer = self.runtime.transformer
         special, layers = transformer.special_tokens.shape[1], len(transformer.blocks)
-        shapes = [grid_shape(rgb.shape[0], rgb.shape[1], cells) for rgb in rgbs]
-        patches = [transformer.patches(rgb, shape) for rgb, shape in zip(rgbs, shapes, strict=True)]
-        positions = {shape: transformer.positions(shape) for shape in set(shapes)}
-        whole = [i for i, one in enumerate(patches) if self.exact or len(one) <= WHOLE_ATTENTION_CELLS]
-        outputs = self.runtime.run([patches[i] for i in whole], [positions[shapes[i]] for i in whole])
-        states = dict(zip(whole, outputs, strict=True))
-        for i, shape in enumerate(shapes):
-            if i not in states:
-                windows = attention_windows(shape, special, layers)
-                states[i] = self.runtime.run_windowed(patches[i], positions[shape], windows)
-        return [Embedding(states[i][special:].reshape(*s, -1), states[i][0]) for i, s in enumerate(shapes)]
+        whole = self.exact or shape[0] * shape[1] <= WHOLE_ATTENTION_CELLS
+        windows = None if whole else attention_windows(shape, special, layers)
+        state = self.runtime.run(transformer.patches(rgb, shape), transformer.positions(shape), windows)
+        return Embedding(state[special:].reshape(*shape, -1), state[0])
 
 
 def load_network(
@@ -66,8 +60,8 @@ def load_network(
     identity
         If given, weights with another `network_identity` are refused.
     exact
-        Use float32, and attention over the whole grid. The default uses 8-bit products on a CPU, and
-        windows on large grids.
+        Use float32, and attention over the whole grid. The default uses 8-bit products on a CPU,
+        float16 ones on a GPU, and windows on large grids.
     device
         A PyTorch device, such as ``"cuda:1"``. The default is ONNX Runtime on the CPU.
     """
@@ -93,4 +87,4 @@ def _load(network: str, identity: str, exact: bool, device: str | None) -> Netwo
         from ctxdask.features.dinov2.torch_runtime import TorchRuntime
     except ImportError as error:
         raise InputError(f'the device {device!r} needs PyTorch: pip install ".[deep]"') from error
-    return Network(TorchRuntime(transformer, device), exact)
+    return Network(TorchRuntime(transformer, device, half=not exact), exact)

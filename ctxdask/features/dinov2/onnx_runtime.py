@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
 
@@ -24,19 +24,13 @@ _LEAST_PEAK = np.float32(0.5)  # so that GELU's negative lobe takes few of the 2
 class OnnxRuntime:
     """Runs one image at a time: on a CPU, batches gain nothing, and would share their 8-bit ranges."""
 
-    batch_size = 1
-
     def __init__(self, transformer: Transformer, quantized: bool) -> None:
         self.transformer, self._quantized = transformer, quantized
 
-    def run(self, patches: Sequence[np.ndarray], positions: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Each image's last hidden state, with attention over its whole grid."""
-        return [
-            self._whole(patches=one[None], positions=at) for one, at in zip(patches, positions, strict=True)
-        ]
-
-    def run_windowed(self, patches: np.ndarray, positions: np.ndarray, windows: Windows) -> np.ndarray:
-        """One image's last hidden state, with attention in `windows`."""
+    def run(self, patches: np.ndarray, positions: np.ndarray, windows: Windows | None) -> np.ndarray:
+        """One image's last hidden state, with attention in `windows`, or else over its whole grid."""
+        if windows is None:
+            return self._whole(patches=patches[None], positions=positions)
         special, (count, size) = self.transformer.special_tokens.shape[1], windows.queries.shape
         # Each window also carries the special tokens through the MLP. The first window's are kept.
         tokens = np.hstack([np.tile(np.arange(special), (count, 1)), windows.queries])

@@ -1,86 +1,77 @@
-"""The network in float32 on a PyTorch device, in padded batches."""
+"""The network on a PyTorch device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
-from ctxdask.features.devices import DeviceError
+from ctxdask.features.devices import DeviceError, is_out_of_memory
 from ctxdask.features.dinov2.architecture import Affine, Transformer
 from ctxdask.features.dinov2.windows import Windows
-
-_BATCH_SIZE = 32
 
 _Attention = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, int], torch.Tensor]
 
 
 class TorchRuntime:
-    """Images of any shapes share a batch: their tokens are padded, and the padding is masked.
+    """Runs one image at a time, so that its features depend on no other, and many workers fit on one GPU.
 
-    `batch_size` is halved for good whenever the device runs out of memory.
+    With `half`, the blocks' products and attention are in float16. Residuals and norms stay in float32.
     """
 
-    def __init__(self, transformer: Transformer, device: str) -> None:
-        self.transformer, self.device, self.batch_size = transformer, device, _BATCH_SIZE
+    def __init__(self, transformer: Transformer, device: str, half: bool) -> None:
+        self.transformer, self.device = transformer, device
         self._special = transformer.special_tokens.shape[1]
-        layers = [transformer.embedding, transformer.final_norm, *(x for b in transformer.blocks for x in b)]
-        arrays = [transformer.special_tokens, *(array for layer in layers for array in layer)]
+        self._dtype = torch.float16 if half else torch.float32
+        self._weights: dict[torch.dtype, dict[int, torch.Tensor]] = {}
         try:
-            self._weights = {id(array): self._tensor(array) for array in arrays}
+            self._weights_in(self._dtype)
         except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
             raise self._failure(error) from error
 
-    def run(self, patches: Sequence[np.ndarray], positions: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Each image's last hidden state, with attention over its whole grid."""
-        waiting = sorted(range(len(patches)), key=lambda i: -len(patches[i]))  # so that little is padded
-        states: dict[int, np.ndarray] = {}
-        while batch := waiting[: self.batch_size]:
-            try:
-                outputs = self._forward([patches[i] for i in batch], [positions[i] for i in batch], None)
-            except RuntimeError as error:
-                if not isinstance(error, torch.OutOfMemoryError) or len(batch) == 1:
-                    raise self._failure(error) from error
-                self.batch_size = len(batch) // 2
-            else:
-                states.update(zip(batch, outputs, strict=True))
-                del waiting[: len(batch)]
-        return [states[i] for i in range(len(patches))]
-
-    def run_windowed(self, patches: np.ndarray, positions: np.ndarray, windows: Windows) -> np.ndarray:
-        """One image's last hidden state. Its windows are the batch."""
+    def run(self, patches: np.ndarray, positions: np.ndarray, windows: Windows | None) -> np.ndarray:
+        """One image's last hidden state, with attention in `windows`, or else over its whole grid."""
         try:
-            return self._forward([patches], [positions], windows)[0]
+            state = self._forward(patches, positions, windows, self._dtype)
+            if not np.isfinite(state).all():  # a fine-tuned network may pass float16's range
+                state = self._forward(patches, positions, windows, torch.float32)
         except RuntimeError as error:
             raise self._failure(error) from error
+        return state
+
+    def _weights_in(self, dtype: torch.dtype) -> dict[int, torch.Tensor]:
+        if dtype not in self._weights:
+            network = self.transformer
+            products = [x for b in network.blocks for x in (b.qkv, b.attention_out, b.mlp_in, b.mlp_out)]
+            norms = [x for b in network.blocks for x in (b.attention_norm, b.mlp_norm)]
+            others = [network.special_tokens, *chain(network.embedding, network.final_norm, *norms)]
+            converted = {id(array): self._tensor(array).to(dtype) for array in chain(*products)}
+            self._weights[dtype] = converted | {id(array): self._tensor(array) for array in others}
+        return self._weights[dtype]
 
     @torch.inference_mode()
     def _forward(
-        self, patches: Sequence[np.ndarray], positions: Sequence[np.ndarray], windows: Windows | None
-    ) -> list[np.ndarray]:
-        lengths = [self._special + len(one) for one in patches]
-        if windows is None:
-            real = self._tensor(np.arange(max(lengths)) < np.array(lengths)[:, None])
-            attention = partial(self._padded_attention, real[:, None, None])
-        else:
+        self, patches: np.ndarray, positions: np.ndarray, windows: Windows | None, dtype: torch.dtype
+    ) -> np.ndarray:
+        attention: _Attention = self._whole_attention
+        if windows is not None:
             attention = partial(self._windowed_attention, Windows(*map(self._tensor, windows)))
-        inputs = (pad_sequence(list(map(self._tensor, x)), batch_first=True) for x in (patches, positions))
-        operations = _Operations(self.transformer, self._weights, attention)
-        states = self.transformer.forward(operations, *inputs).cpu().numpy()
-        return [state[:length] for state, length in zip(states, lengths, strict=True)]
+        operations = _Operations(self.transformer, self._weights_in(dtype), attention)
+        states = self.transformer.forward(operations, self._tensor(patches[None]), self._tensor(positions))
+        return states[0].cpu().numpy()
 
-    def _padded_attention(
-        self, real: torch.Tensor, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, depth: int
+    def _whole_attention(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, depth: int
     ) -> torch.Tensor:
-        return self._attend(query, key, value, real)
+        return self._attend(query, key, value, None)
 
     def _windowed_attention(
         self, windows: Windows, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, depth: int
     ) -> torch.Tensor:
-        keys = windows.keys[depth]
-        cells = self._attend(query[0, windows.queries], key[0, keys], value[0, keys], windows.bias[None])
+        keys, bias = windows.keys[depth], torch.as_tensor(windows.bias[None], dtype=query.dtype)
+        cells = self._attend(query[0, windows.queries], key[0, keys], value[0, keys], bias)
         special = self._attend(query[:, : self._special], key, value, None)
         return torch.cat([special, cells.flatten(0, 1)[windows.order][None]], dim=1)
 
@@ -95,10 +86,11 @@ class TorchRuntime:
         return torch.tensor(np.ascontiguousarray(array), device=self.device)
 
     def _failure(self, error: Exception) -> DeviceError:
-        if isinstance(error, torch.OutOfMemoryError):
+        if is_out_of_memory(error):
             return DeviceError(
-                f"{self.device} has too little memory for the network and one image. Use fewer workers, "
-                "fewer cells or a smaller network, or set CUDA_VISIBLE_DEVICES to nothing to use the CPU."
+                f"{self.device} has too little memory for the network and one image. Each worker needs "
+                "about 1 GB of it, or more. Use fewer workers (--workers), fewer cells or a smaller network, "
+                "or set CUDA_VISIBLE_DEVICES to nothing to use the CPU."
             )
         return DeviceError(f"{self.device} cannot run the network: {error}")
 
@@ -122,10 +114,11 @@ class _Operations:
         return functional.layer_norm(x, x.shape[-1:], gain, bias, self._config.layer_norm_eps)
 
     def embed(self, patches: torch.Tensor, layer: Affine) -> torch.Tensor:
-        return self.linear(patches.float(), layer)
+        return self.linear(patches, layer)
 
     def linear(self, x: torch.Tensor, layer: Affine) -> torch.Tensor:
-        return functional.linear(x, *self._of(layer))
+        weight, bias = self._of(layer)
+        return functional.linear(x.to(weight.dtype), weight, bias)
 
     def activated_linear(self, x: torch.Tensor, layer: Affine) -> torch.Tensor:
         if not self._config.use_swiglu_ffn:

@@ -18,6 +18,7 @@ from ctxdask.features import (
     FeatureEncoder,
     FeatureSpec,
     gpu_count,
+    is_out_of_memory,
     sample_descriptors,
     worker_device,
 )
@@ -63,7 +64,9 @@ class Extractor:
     def prepare(self) -> int:
         """Load what is slow to load, and say how many images to take at once."""
         self._detect  # noqa: B018  (a detector that cannot be loaded is the job's fault, not an image's)
-        return max((encoder.prepare() for encoder in self._encoders), default=1)
+        for encoder in self._encoders:
+            encoder.prepare()
+        return 1
 
     def extract(self, rgbs: Sequence[np.ndarray]) -> list[ImageFeatures]:
         layers = [compute_maps(rgb, self.maps) if self.maps else {} for rgb in rgbs]
@@ -85,7 +88,7 @@ class Extractor:
         try:
             return as_detections(*self._detect(rgb))
         except Exception as error:
-            if type(error).__name__ == "OutOfMemoryError":  # PyTorch's, without importing it
+            if is_out_of_memory(error):
                 raise DeviceError(
                     f"The detector ran out of GPU memory. Use fewer workers. {error}"
                 ) from error
