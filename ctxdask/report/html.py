@@ -34,6 +34,8 @@ _LABELS_DRAWN = 24
 _LABELS_LISTED = 500
 _FAILURES_LISTED = 100
 
+_CHUNKS_SCANNED_IN_PLACE = 4  # by the task that draws the page
+
 
 def _polyline(xs: Sequence[float], ys: Sequence[float], reach: float) -> str:
     """SVG points within a square of 100, for x up to `reach` and y up to 1."""
@@ -129,7 +131,8 @@ def _scan(runner: Runner, tables: Sequence[str]) -> dict[str, pd.DataFrame]:
     """The `candidates` of the tables that have more rows than one task should read."""
     scanned = {}
     for table in (table for table in tables if table in SCANNED):
-        if (n_chunks := ResultReader(runner.output.store("apply"), table).n_chunks) > 1:
+        n_chunks = ResultReader(runner.output.store("apply"), table).n_chunks
+        if n_chunks > _CHUNKS_SCANNED_IN_PLACE:
             with runner.partitioned("report") as work:
                 batches = work.batches(range(n_chunks), lambda _: TABLE_CHUNK_ROWS)
                 scanned[table] = pd.concat(work.map(partial(candidates, runner.output, table), batches))

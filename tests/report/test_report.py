@@ -139,3 +139,12 @@ def test_show_draws_an_image_of_either_store(clean, tmp_path, monkeypatch, image
 def test_show_suggests_names(clean, capsys):
     assert main(["show", str(clean.output), "absent"]) == 1
     assert "no image 'absent'. Its images have names such as 'a00'" in capsys.readouterr().err
+
+
+def test_a_table_that_is_scanned_on_the_workers_gives_the_same_pictures(clean, finished, monkeypatch):
+    monkeypatch.setattr(html, "_CHUNKS_SCANNED_IN_PLACE", 0)
+    (finished.output / "report.html").unlink()
+    finished.run()
+    pages = ((job.output / "report.html").read_text() for job in (clean, finished))
+    first, second = (re.findall("<figure>.*?</figure>", page, re.DOTALL) for page in pages)
+    assert first == second != []
