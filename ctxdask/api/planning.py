@@ -41,17 +41,7 @@ def _read(
     if job.rescore and job.rescore.detector:  # a function may give ids
         own = {str(n): label for n, label in data.names.items()} if isinstance(data.names, dict) else {}
         inputs.reading.conventions.function_names = own or like.function_names
-    _require_on_workers(runner, inputs)
     return inputs
-
-
-def _require_on_workers(runner: Runner, inputs: Inputs) -> None:
-    seen = (
-        (inputs.index.store.folder, "zarr.json")
-        if inputs.index
-        else (inputs.folder, inputs.reading.example[1])
-    )
-    runner.needs = replace(runner.needs, objects=(*runner.needs.objects, seen))
 
 
 def _read_sets(runner: Runner, job: Job, models: dict[str, StoredModel], deep: bool) -> dict[str, Inputs]:
@@ -158,7 +148,6 @@ def index_plan(runner: Runner, images: PathLike, cells: int | None, network: str
     """The plan of `ctxdask index`, which has no labels."""
     search, defaults = validated(SearchSettings, {"cells": cells}, "index"), Job.model_fields
     inputs = read_inputs(runner, "index", Request(locate(images)), Wanted(), None, deep=True)
-    _require_on_workers(runner, inputs)
     return Plan(
         runner.output, (), None, {"index": SplitPlan(inputs)}, None, None, search, EvaluateSettings(), 0,
         None, defaults["image_timeout"].default, _network(network, locate),

@@ -1,8 +1,12 @@
 """What every worker must have. It is checked before heavy work, and again by each worker that joins later."""
 
 import contextlib
+import glob
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 import distributed
 
@@ -67,3 +71,16 @@ def check_this_worker(needs: WorkerRequirements) -> None:
         raise _wrong_version(worker, needs.version, ctxdask.__version__)
     if problem := _missing(needs):
         raise _refusal(worker, problem)
+
+
+def _stamps(paths: Sequence[str]) -> list[Any]:
+    matches = (path if os.path.exists(path) else min(glob.iglob(path), default="") for path in paths)
+    return [match and (os.path.getsize(match), int(os.path.getmtime(match))) for match in matches]
+
+
+def workers_see(client: distributed.Client, paths: Sequence[str]) -> bool:
+    """Whether every worker has these files, folders or globs as this process has. URLs are taken on trust."""
+    on_disk = [path for path in paths if "://" not in path]
+    return all(
+        theirs == _stamps(on_disk) for theirs in client.run(_stamps, on_disk, on_error="return").values()
+    )

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -103,6 +103,10 @@ class Runner:
             self._held.enter_context(self.lease)
             self._claimed = True
             Scratch(self.output.scratch).clear()
+
+    def require(self, folder: Location, name: str) -> None:
+        """A worker that does not see this object is refused its next task."""
+        self.needs = replace(self.needs, objects=(*self.needs.objects, (folder, name)))
 
     def close(self) -> None:
         """Give back the cluster, the scratch storage and the lease."""

@@ -90,5 +90,5 @@ def gather(source: Source, parts: list[Annotations]) -> Annotations:
         notes, header = header.notes, concatenated([header, *parts], header.location)
         header.notes = list(notes)
     elif parts:
-        parts[0].counts, header = header.counts, parts[0]
+        parts[0].counts, parts[0].location, header = header.counts, header.location, parts[0]
     return header

@@ -133,6 +133,12 @@ class Request:
         return image_folder(self.images) if self.images else None
 
     @property
+    def files(self) -> list[str]:
+        """All but the images."""
+        optional = [path for path in (self.subset, self.names) if isinstance(path, str)]
+        return [*self.truth, *self.detections, *optional]
+
+    @property
     def keypoint_values(self) -> int:
         given = isinstance(self.names, str) and keypoint_values(Location(self.names))
         return given or self.like.keypoint_values

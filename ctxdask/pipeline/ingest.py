@@ -165,7 +165,7 @@ def ingest(runner: Runner, plan: Plan, name: str) -> BlockedDataset:
     given = {"truth": part.has_truth, "detections": part.has_detections, "image_ids": facts["with an id"]}
     groups = [group for group, is_given in given.items() if is_given]
     blocker = _Blocker(inputs.store, inputs.scratch, reading.spills, reading.labels, groups)
-    with runner.partitioned(f"{name} inputs", inputs.local, inputs.scratch) as work:
+    with runner.partitioned(f"{name} blocks", inputs.local, inputs.scratch) as work:
         batches = work.each(blocker.prepare, _batches(work, plan, part))
         prepared = dict(sorted((each.block.number, each) for batch in batches for each in batch))
 

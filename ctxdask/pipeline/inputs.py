@@ -5,12 +5,14 @@ import math
 import os
 from dataclasses import dataclass, replace
 
+from ctxdask.execution.partitioned import in_this_process
+from ctxdask.execution.preflight import workers_see
 from ctxdask.execution.runner import Runner
 from ctxdask.execution.scratch import Scratch
 from ctxdask.formats.split import Request
 from ctxdask.fs import Location
 from ctxdask.pipeline.blocking import DEEP_BLOCK
-from ctxdask.pipeline.pieces import TooManyRowsError, find_pieces
+from ctxdask.pipeline.pieces import Finder, TooManyRowsError, find_pieces, known_pieces
 from ctxdask.pipeline.placement import StoredBlock
 from ctxdask.pipeline.reading import Reading, Wanted, read_set
 from ctxdask.pipeline.stored_index import StoredIndex
@@ -70,15 +72,25 @@ def read_inputs(
     moved = before.get("resolved", before.get("folder")) != whereabouts(folder, None)["resolved"]
     moved &= bool(stored) and not index and not runner.dry_run
 
+    tables = runner.output.shard_tables
+
     def read(local: bool) -> Inputs:
         scratch = runner.scratch(local)
         with runner.partitioned(f"{name} inputs", local, scratch) as work:
-            limit, tables = (work.rows, None) if local else (math.inf, runner.output.shard_tables)
-            pieces = find_pieces(work, request, index, store, stored, moved, limit, tables)
-            reading = read_set(work, request, wanted, pieces)
+            # Workers need see only the images and the output. Files that they lack are read here, in pieces.
+            seen = local or runner.dry_run or workers_see(runner.client, request.files)
+            reader = work if seen else replace(work, execute=in_this_process)
+            finder = Finder(scratch, work.rows, work.rows if local else math.inf, None if local else tables)
+            pieces = find_pieces(
+                work, reader, finder, request, known_pieces(request, index, store, stored, moved)
+            )
+            reading = read_set(work, reader, request, wanted, pieces)
+        runner.require(*(index.store.folder, "zarr.json") if index else (folder, reading.example[1]))
         return Inputs(request, index, store, {b.number: b.images for b in stored}, reading, scratch, local)
 
     if (index or folder.is_local) and not moved:
         with contextlib.suppress(TooManyRowsError):
             return read(local=True)
+    if not index and folder.exists():
+        runner.require(folder, "")
     return read(local=False)

@@ -1,5 +1,6 @@
 """Finding a set's inputs, and cutting them into pieces that one task each can read."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,11 +11,13 @@ import numpy as np
 
 from ctxdask.execution.partitioned import ROWS_PER_IMAGE, Partitioned
 from ctxdask.execution.scratch import Scratch, Spill
+from ctxdask.formats.annotations import Annotations
 from ctxdask.formats.compact import spread_sample
 from ctxdask.formats.image_lookup import read_list
 from ctxdask.formats.images import stem
 from ctxdask.formats.listing import FileBatch, ListingStep, first_step
-from ctxdask.formats.partitions import pieces_of
+from ctxdask.formats.partitions import SourcePiece, pieces_of
+from ctxdask.formats.registry import read_files
 from ctxdask.formats.shard_steps import ShardStep
 from ctxdask.formats.split import Request
 from ctxdask.fs import Location
@@ -33,11 +36,14 @@ class TooManyRowsError(Exception):
 
 
 class SpilledPiece(NamedTuple):
+    """A piece whose bulk is in scratch storage. Its URL, which may be signed, is not."""
+
+    piece: SourcePiece
     spill: Spill
-    origin: int
-    rows: int
-    format: str
-    keypoint_values: int
+
+    def read(self, scratch: Scratch) -> Annotations:
+        ((paths, part),) = scratch.get([self.spill])
+        return read_files(replace(self.piece.files, paths=paths, part=part), self.piece.format)
 
 
 @dataclass
@@ -59,24 +65,24 @@ class Pieces:
 
     @property
     def rows(self) -> int:
-        boxes = sum(piece.rows for own in (*self.truth, *self.detections) for piece in own)
+        boxes = sum(piece.rows for own in (*self.truth, *self.detections) for piece, _ in own)
         return ROWS_PER_IMAGE * self.images + boxes
 
     @property
     def by_coco_id(self) -> bool:
         """Whether detections may name their images by the truth's ids, which hide their partitions."""
         sides = self.truth, self.detections
-        return all(any(piece.format == "coco" for own in side for piece in own) for side in sides)
+        return all(any(piece.format.name == "coco" for own in side for piece, _ in own) for side in sides)
 
 
 @dataclass(frozen=True)
-class _Finder:
-    """Its methods run as tasks. Each stops once it has more than `limit` rows."""
+class Finder:
+    """Its methods run as tasks. Each raises TooManyRowsError once it has more than `limit` rows."""
 
     scratch: Scratch
     rows: int
     limit: float
-    shard_tables: Location | None
+    shard_tables: Location | None = None
 
     def check(self, rows: int) -> None:
         if rows > self.limit:
@@ -107,8 +113,10 @@ class _Finder:
         pieces, count = [], 0
         for piece in pieces_of(path, scored, images, keypoints, self.rows):
             self.check(count := count + piece.rows)
-            about = piece.origin, piece.rows, piece.format.name, piece.files.keypoint_values
-            pieces.append(SpilledPiece(self.scratch.put([piece]), *about))
+            spill = self.scratch.put([(piece.files.paths, piece.files.part)])
+            pieces.append(
+                SpilledPiece(piece._replace(files=replace(piece.files, paths=None, part=None)), spill)
+            )
         return pieces
 
 
@@ -116,51 +124,54 @@ def _load(scratch: Scratch, spill: Spill) -> FileBatch:
     return next(scratch.get([spill]))
 
 
-def find_pieces(
-    work: Partitioned, request: Request, index: StoredIndex | None, store: Store,
-    stored: Sequence[StoredBlock], moved: bool, limit: float, shard_tables: Location | None = None,
-) -> Pieces:  # fmt: skip
-    """Raises TooManyRowsError as soon as the inputs prove to be over `limit` rows."""
-    finder, slots = (
-        _Finder(work.scratch, work.rows, limit, shard_tables),
-        {b.number: b.images.shape("name")[0] for b in stored},
-    )
+def known_pieces(
+    request: Request, index: StoredIndex | None, store: Store, stored: Sequence[StoredBlock], moved: bool
+) -> Pieces:
+    """The rows of the image table and of an index, which need no finding."""
+    slots = {block.number: block.images.shape("name")[0] for block in stored}
     pieces = Pieces(bool(index), {n: own[1] for n, own in index.catalog.blocks.items()} if index else slots)
     moved_to = request.folder if moved else None
     pieces.loaders["stored"] = [(partial(stored_rows, store, moved_to, b), slots[b.number]) for b in stored]
-    steps = [] if index else [first_step(str(request.images))]
     if index:
         loads = index.catalog.pieces()
         pieces.loaders["images"] = [(load, -(-sum(pieces.blocks.values()) // len(loads))) for load in loads]
-    finder.check(pieces.rows)
+    return pieces
+
+
+def find_pieces(
+    work: Partitioned, reader: Partitioned, finder: Finder, request: Request, pieces: Pieces
+) -> Pieces:
+    """Add the listing to `pieces`, and the other files, whose tasks `reader` runs."""
 
     def sources(scored: bool, paths: Sequence[str], keypoints: int) -> Iterator[Callable[[], Any]]:
-        return (
-            partial(finder.source, scored, None if scored else request.folder, keypoints, p) for p in paths
-        )
+        images = None if scored else request.folder
+        return (partial(finder.source, scored, images, keypoints, path) for path in paths)
 
-    # Side by side, since each is one task for a large file.
-    keypoints = request.keypoint_values
+    finder.check(pieces.rows)
+    keypoints, steps = request.keypoint_values, [] if pieces.indexed else [first_step(str(request.images))]
     tasks = [*sources(False, request.truth, keypoints), *sources(True, request.detections, keypoints)]
     tasks += [partial(finder.listed, request.subset)] if request.subset else []
-    tasks += [partial(finder.listing, step) for step in steps]
-    results = iter(work.map(call, tasks))
-    pieces.truth, pieces.detections = (
-        [next(results) for _ in side] for side in (request.truth, request.detections)
-    )
+    if reader is work:  # side by side, since each is one task for a large file
+        tasks, steps = [*tasks, *(partial(finder.listing, step) for step in steps)], []
+    results = iter(reader.map(call, tasks))
+    pieces.truth = [next(results) for _ in request.truth]
+    pieces.detections = [next(results) for _ in request.detections]
     pieces.loaders["listed"] = next(results) if request.subset else []
-    inferred = max((piece.keypoint_values for own in pieces.truth for piece in own), default=0)
+    inferred = max((piece.files.keypoint_values for own in pieces.truth for piece, _ in own), default=0)
     if inferred > keypoints:  # the truth's rows show how to read the detections'
-        pieces.detections = work.map(call, sources(True, request.detections, inferred))
-    while steps:
-        steps = []
+        pieces.detections = reader.map(call, sources(True, request.detections, inferred))
+    while True:
         for batches, further in results:
             pieces.loaders["images"] += [loader for loader, _ in batches]
             pieces.samples += [(names, count) for (_, count), names in batches]
             steps += further
+            if finder.limit < math.inf:
+                finder.check(pieces.rows)
+        if not steps:
             finder.check(pieces.rows)
+            return pieces
+        # Under a limit the steps run here one by one, so that it stops them early.
         results = (
-            iter(work.map(finder.listing, steps)) if limit == float("inf") else map(finder.listing, steps)
+            map(finder.listing, steps) if finder.limit < math.inf else iter(work.map(finder.listing, steps))
         )
-    finder.check(pieces.rows)
-    return pieces
+        steps = []

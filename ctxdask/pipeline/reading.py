@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,6 @@ from ctxdask.formats.image_lookup import partition_of
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.listing import FileBatch, image_list
 from ctxdask.formats.partitions import Source, gather, header_of, rows_by_value, scatter, sources_of
-from ctxdask.formats.registry import read_files
 from ctxdask.formats.split import Naming, Request, Sources, Split, assemble, notes_on
 from ctxdask.pipeline.listing import listing
 from ctxdask.pipeline.pieces import Pieces, SpilledPiece
@@ -76,11 +76,13 @@ class Reading:
     sizes: np.ndarray  # (routes, 2) the images and the boxes of each
 
 
-def _scatter_source(scratch: Scratch, partitions: int, spill: Spill) -> tuple[Spill, Annotations, np.ndarray]:
-    (piece,) = scratch.get([spill])
-    source = read_files(piece.files, piece.format)
+def _scatter_source(
+    scratch: Scratch, partitions: int, piece: SpilledPiece
+) -> tuple[Spill, Annotations, np.ndarray]:
+    header = header_of(source := piece.read(scratch))
+    source.location = scratch.folder  # its own may hold a signature, which is never stored
     parts = scatter(source, partitions)
-    return scratch.put(parts), header_of(source), np.array([len(p.images) if p else 0 for p in parts])
+    return scratch.put(parts), header, np.array([len(part.images) if part else 0 for part in parts])
 
 
 def _scatter_rows(scratch: Scratch, partitions: int, loaders: Sequence[Callable[[], Any]]) -> Spill:
@@ -142,7 +144,7 @@ class _Partitions:
 
     def settle(self, partition: int) -> Naming:
         sources = self._sources(partition, self._images(partition)[0])
-        return assemble(self.request, sources, Findings(), whole=False)[1]
+        return assemble(self.request, sources, Findings(), whole=self.count == 1)[1]
 
     def place(self, naming: Naming | None, partition: int) -> _Placed:
         (images, indexed), findings = self._images(partition), Findings()
@@ -218,19 +220,23 @@ def _scatter_sources(
     work: Partitioned, partitions: int, pieces: Sequence[Sequence[SpilledPiece]], paths: Sequence[str]
 ) -> tuple[list[tuple[Source, list[Spill]]], np.ndarray]:
     """The sources of some paths, each with its spills, and how many images they name in each partition."""
-    spills = [piece.spill for own in pieces for piece in own]
-    results = iter(work.map(partial(_scatter_source, work.scratch, partitions), spills))
+    results = iter(work.map(partial(_scatter_source, work.scratch, partitions), chain(*pieces)))
     sources, images = [], np.zeros(partitions, np.int64)
     for path, own in zip(paths, pieces, strict=True):
         spills, headers, counts = map(list, zip(*(next(results) for _ in own), strict=True))
         images += sum(counts)
-        for source in sources_of(path, headers, [piece.origin for piece in own]):
+        for source in sources_of(path, headers, [piece.origin for piece, _ in own]):
             sources.append((source, [spills[number] for number in source.pieces]))
     return sources, images
 
 
-def read_set(work: Partitioned, request: Request, wanted: Wanted, pieces: Pieces) -> Reading:
-    """Read and check a set's inputs, and sort its images by where they will be stored."""
+def read_set(
+    work: Partitioned, reader: Partitioned, request: Request, wanted: Wanted, pieces: Pieces
+) -> Reading:
+    """Read and check a set's inputs, and sort its images by where they will be stored.
+
+    `reader` runs the tasks that open the request's `files`.
+    """
     count = 1 if pieces.by_coco_id else max(-(-pieces.rows // work.rows), 1)
     batches = [
         (kind, [load for load, _ in batch])
@@ -241,8 +247,8 @@ def read_set(work: Partitioned, request: Request, wanted: Wanted, pieces: Pieces
     spills: dict[str, list[Spill]] = {kind: [] for kind in pieces.loaders}
     for (kind, _), spill in zip(batches, scattered, strict=True):
         spills[kind].append(spill)
-    truth, labelled = _scatter_sources(work, count, pieces.truth, request.truth)
-    detections, detected = _scatter_sources(work, count, pieces.detections, request.detections)
+    truth, labelled = _scatter_sources(reader, count, pieces.truth, request.truth)
+    detections, detected = _scatter_sources(reader, count, pieces.detections, request.detections)
     weight = max(pieces.rows // max(pieces.images, 1), 1)
     routes = Routes(
         work.batches(sorted(pieces.blocks), lambda number: weight * pieces.blocks[number]),
@@ -252,7 +258,7 @@ def read_set(work: Partitioned, request: Request, wanted: Wanted, pieces: Pieces
         work.scratch, count, request, wanted, pieces.indexed, spills, truth, detections, routes
     )
     fullest = int(np.lexsort((detected, labelled))[-1])
-    naming = work.map(partitions.settle, [fullest])[0] if count > 1 else None
+    naming = reader.map(partitions.settle, [fullest])[0] if count > 1 or reader is not work else None
     counts, findings, placed = Counts(), Findings(), work.map(partial(partitions.place, naming), range(count))
     for each in placed:
         counts.add(each.counts)

@@ -22,9 +22,9 @@ class Output:
         return Store(self.folder / f"{name}.zarr")
 
     def stores(self) -> dict[str, Store]:
-        """The stores that exist. There is at least one."""
+        """The stores that exist. There is at least one, unless a job is still reading its inputs."""
         found = {name: self.store(name) for name in STORES if self.store(name).folder.exists()}
-        if not found:
+        if not found and not self.folder.exists(_BOOKKEEPING):
             raise StoreError(f"{self.folder} is not the output of a ctxdask job.")
         return found
 

@@ -109,7 +109,9 @@ def test_a_job_runs_wholly_on_an_s3_that_sometimes_fails(clean, processes):
     again = processes.start(sys.executable, *arguments)
     assert again.wait(300) == 0, again.log()
     stages = json.loads(s3.cat_file("bucket/job/out/.ctxdask/run.json"))["seconds"]
-    assert [stage for stage in stages if not re.search("inputs|choosing|comparing", stage)] == ["packing"]
+    assert [stage for stage in stages if not re.search("inputs|blocks|choosing|comparing", stage)] == [
+        "packing"
+    ]
     s3.get("bucket/job/out", str(copy := processes.folder / "copy"), recursive=True)
     assert_same_results(copy, clean.output)
     assert secret not in job.log()

@@ -17,10 +17,9 @@ from ctxdask.formats.image_lookup import ImageLookup, partition_of
 from ctxdask.formats.images import ImageList
 from ctxdask.formats.split import Request, load_split
 from ctxdask.fs import Location
-from ctxdask.pipeline.pieces import find_pieces
+from ctxdask.pipeline.pieces import Finder, Pieces, find_pieces
 from ctxdask.pipeline.placement import ImageRows
 from ctxdask.pipeline.reading import Wanted, read_set
-from ctxdask.store.root import Store
 
 NAMES = [f"{folder}/{number:03}" for folder in ("day", "night") for number in range(30)]
 LABELS = ["Cat", "cat", "cat", "dog"]
@@ -72,8 +71,8 @@ def request_for(folder, truth=(), detections=(), subset=None):
 
 def read(request, scratch, rows):
     work = Partitioned(in_this_process, Scratch(Location(str(scratch))), rows)
-    pieces = find_pieces(work, request, None, Store(Location(str(scratch))), [], False, np.inf)
-    reading = read_set(work, request, Wanted(), pieces)
+    pieces = find_pieces(work, work, Finder(work.scratch, rows, np.inf), request, Pieces(False, {}))
+    reading = read_set(work, work, request, Wanted(), pieces)
     return reading, ImageRows.join(list(work.scratch.get(reading.spills, 0, len(reading.routes))))
 
 

@@ -1,5 +1,6 @@
 """What keeps a large job's cost down must change none of its results."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -83,3 +84,13 @@ def test_blocks_too_large_for_deep_features_are_cut_anew(finished, monkeypatch):
     deep = {"rescore": None, "search": {"cells": 4}, "block_size": 4}
     assert finished.rerun(**deep)["apply/patches"] == 6
     assert finished.rerun(**deep) == {}
+
+
+def test_files_that_only_the_client_has_are_read_there(clean, fresh, small_partitions):
+    """/proc/self/cwd is another folder on the workers."""
+    if not os.path.exists("/proc/self/cwd"):
+        pytest.skip("needs Linux")
+    files = {f"apply__{name}": f"/proc/self/cwd/apply/{name}.csv" for name in ("truth", "detections")}
+    with contextlib.chdir(fresh.folder):
+        fresh.run(train=None, model=str(clean.output), **files)
+    assert_same_results(fresh.output, clean.output)
