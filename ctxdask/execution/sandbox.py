@@ -28,7 +28,7 @@ File = tuple[str, bytes]  # an image's name and content
 
 
 class Work(Protocol):
-    def prepare(self) -> int: ...
+    def prepare(self) -> None: ...
 
     def __call__(self, files: Sequence[File]) -> Sequence[Any]: ...
 
@@ -79,40 +79,30 @@ class Session:
 
     def __init__(self, child: _Child, work: Work, seconds: float) -> None:
         self.child, self._work, self._seconds = child, work, seconds
-        self.batch: int = self._prepare()
+        self._prepare()
 
-    def _prepare(self, again: bool = True) -> int:
+    def _prepare(self, again: bool = True) -> None:
         if not self.child.alive:
             self.child.close()
             self.child = _Child()
         try:
-            return self.child.ask("prepare", self._work, _PREPARE_SECONDS)
+            self.child.ask("prepare", self._work, _PREPARE_SECONDS)
         except CtxdaskError as error:
             if again and isinstance(error, _CrashError):
-                return self._prepare(again=False)
+                self._prepare(again=False)
+                return
             self.child.close()
             raise InputError(f"A worker could not get ready for the images: {error}") from None
 
-    def _ask(self, files: Sequence[File]) -> list[Any]:
+    def process(self, file: File, again: bool = True) -> Any:
+        """The file's result, or its ImageError."""
         if not self.child.alive:
             self._prepare()
-        return self.child.ask("call", files, self._seconds * len(files))
-
-    def process(self, files: Sequence[File]) -> list[Any]:
-        """Each file's result, or its ImageError."""
         try:
-            return self._ask(files)
+            return self.child.ask("call", [file], self._seconds)[0]
         except ImageError as error:
-            if len(files) == 1 and not isinstance(error, _CrashError):
-                return [error]
-        # Alone, and after a crash once more: something else may have killed the process.
-        results: list[Any] = []
-        for file in files:
-            try:
-                results += self._ask([file])
-            except ImageError as error:
-                results.append(error)
-        return results
+            # After a crash once more: something else may have killed the process.
+            return self.process(file, again=False) if again and isinstance(error, _CrashError) else error
 
 
 _idle: list[tuple[str, _Child]] = []

@@ -20,9 +20,9 @@ def detect(rgb):
 def test_a_full_gpu_is_not_blamed_on_an_image(tmp_path):
     (tmp_path / "greedy.py").write_text(DETECTOR)
     with Sandbox("run", 60).session(Extractor(detector=Detector("greedy:detect", str(tmp_path)))) as session:
-        assert isinstance(session.process([("empty", b"")])[0], ImageError)
+        assert isinstance(session.process(("empty", b"")), ImageError)
         with pytest.raises(CtxdaskError, match="GPU memory"):
-            session.process([("dot", b"P5 1 1 255 x")])
+            session.process(("dot", b"P5 1 1 255 x"))
     close_idle_children()
 
 

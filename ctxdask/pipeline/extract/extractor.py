@@ -61,12 +61,11 @@ class Extractor:
     def _detect(self) -> Callable[[np.ndarray], Any] | None:
         return self.detector.load() if self.detector else None
 
-    def prepare(self) -> int:
-        """Load what is slow to load, and say how many images to take at once."""
+    def prepare(self) -> None:
+        """Load what is slow to load."""
         self._detect  # noqa: B018  (a detector that cannot be loaded is the job's fault, not an image's)
         for encoder in self._encoders:
             encoder.prepare()
-        return 1
 
     def extract(self, rgbs: Sequence[np.ndarray]) -> list[ImageFeatures]:
         layers = [compute_maps(rgb, self.maps) if self.maps else {} for rgb in rgbs]
@@ -105,10 +104,9 @@ class DescriptorSampler:
     spec: FeatureSpec
     seed: int
 
-    def prepare(self) -> int:
+    def prepare(self) -> None:
         # A failure to compile is the job's fault, not an image's.
         sample_descriptors(self.spec, np.zeros((8, 64, 3), np.uint8), keyed_rng(self.seed))
-        return 1
 
     def __call__(self, files: Sequence[tuple[str, bytes]]) -> list[np.ndarray]:
         return [

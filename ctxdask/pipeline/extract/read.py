@@ -1,7 +1,6 @@
 """Reading image files on a worker, and handing them to its sandbox."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
 from ctxdask.core.errors import ImageError
@@ -50,13 +49,11 @@ def process_files(
     results: dict[int, tuple[int, Any]] = {}
     contents = _read_forwards(folder, files)
     with sandbox.session(work) as session:
-        while some := dict(islice(contents, session.batch)):
-            readable = [(files[row].name, c) for row, c in some.items() if isinstance(c, bytes)]
-            outcomes = iter(session.process(readable) if readable else ())
-            for row, content in some.items():
-                results[row] = (
-                    (digest_of(content), next(outcomes)) if isinstance(content, bytes) else (0, content)
-                )
+        for row, content in contents:
+            if isinstance(content, bytes):
+                results[row] = digest_of(content), session.process((files[row].name, content))
+            else:
+                results[row] = 0, content
     return [results[row] for row in range(len(files))]
 
 
