@@ -99,7 +99,7 @@ class Job(Settings):
     """A fitted model.zarr, in place of [train]."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides every sample and fold."""
-    block_size: Annotated[int, Field(ge=1, le=2048)] | None = None
+    block_size: Annotated[int, Field(ge=1, le=1536)] | None = None
     """Images per task; results do not depend on it. The default is 1,536, or 256 with deep features,
     and fewer on a small set or a fine grid."""
     image_timeout: Annotated[float, Field(gt=0, le=86400)] = 120

@@ -16,6 +16,7 @@ from ctxdask.formats.split import Request, note_other_labels
 from ctxdask.fs import Location
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
+from ctxdask.pipeline.blocking import DEEP_BLOCK
 from ctxdask.pipeline.inputs import Inputs, read_inputs
 from ctxdask.pipeline.models import StoredModel, finished_models, open_model_store
 from ctxdask.pipeline.plan import Plan, SplitPlan, needed_models
@@ -24,7 +25,7 @@ from ctxdask.pipeline.stored_index import StoredIndex
 
 
 def _read(
-    runner: Runner, job: Job, name: str, like: Conventions, index: StoredIndex | None, deep: bool
+    runner: Runner, job: Job, name: str, like: Conventions, index: StoredIndex | None, largest: int
 ) -> Inputs:
     data = job.sections[name]
     request = Request(
@@ -37,20 +38,20 @@ def _read(
         like=like,
     )
     only_detected = job.search is None and not _detector(job, data)
-    inputs = read_inputs(runner, name, request, Wanted(job.labels, only_detected, data.group), index, deep)
+    inputs = read_inputs(runner, name, request, Wanted(job.labels, only_detected, data.group), index, largest)
     if job.rescore and job.rescore.detector:  # a function may give ids
         own = {str(n): label for n, label in data.names.items()} if isinstance(data.names, dict) else {}
         inputs.reading.conventions.function_names = own or like.function_names
     return inputs
 
 
-def _read_sets(runner: Runner, job: Job, models: dict[str, StoredModel], deep: bool) -> dict[str, Inputs]:
+def _read_sets(runner: Runner, job: Job, models: dict[str, StoredModel], largest: int) -> dict[str, Inputs]:
     """[apply] is read as [train] was, or as the model's [train] was."""
     about = next((models[name].about for name in ("rescore", "search") if name in models), {})
     like = Conventions(**about.get("conventions", {}), labels=about.get("labels", []))
     sets, indexes = {}, _open_indexes(job)
     for name in job.sections:
-        sets[name] = _read(runner, job, name, like, indexes.get(name), deep)
+        sets[name] = _read(runner, job, name, like, indexes.get(name), largest)
         like = sets[name].reading.conventions
     return sets
 
@@ -147,7 +148,7 @@ def _network(name: str | None, locate: Callable[[str], str]) -> str | None:
 def index_plan(runner: Runner, images: PathLike, cells: int | None, network: str | None) -> Plan:
     """The plan of `ctxdask index`, which has no labels."""
     search, defaults = validated(SearchSettings, {"cells": cells}, "index"), Job.model_fields
-    inputs = read_inputs(runner, "index", Request(locate(images)), Wanted(), None, deep=True)
+    inputs = read_inputs(runner, "index", Request(locate(images)), Wanted(), None, DEEP_BLOCK)
     return Plan(
         runner.output, (), None, {"index": SplitPlan(inputs)}, None, None, search, EvaluateSettings(), 0,
         None, defaults["image_timeout"].default, _network(network, locate),
@@ -166,7 +167,7 @@ def make_plan(runner: Runner, job: Job) -> Plan:
         runner.output, labels, job.labels, {}, model, job.rescore, job.search, rule, job.seed, job.block_size,
         job.image_timeout, network,
     )  # fmt: skip
-    sets = _read_sets(runner, job, models, deep=plan.deep_cells is not None)
+    sets = _read_sets(runner, job, models, plan.largest_block)
     labels = labels or _training_labels(job, sets)
     parts = {name: _part(job, data, sets[name], labels) for name, data in job.sections.items()}
     if job.train and not job.train.complete and (parts["train"].detector or job.train.detections):

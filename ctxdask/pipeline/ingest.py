@@ -133,8 +133,9 @@ def _batches(work: Partitioned, plan: Plan, part: SplitPlan) -> Iterator[_Batch]
         yield _Batch((route, route + 1), {number: known[number] for number in numbers})
     images, boxes = reading.sizes.T.tolist()
     ranges = range(len(reading.routes.batches), len(reading.routes))
-    size = plan.block_size or block_size(sum(images[ranges.start :]), reading.counts.images, plan.deep_cells)
-    size = min(size, part.inputs.store.capacity, size if plan.deep_cells is None else DEEP_BLOCK)
+    largest = plan.largest_block
+    size = plan.block_size or block_size(sum(images[ranges.start :]), reading.counts.images, largest)
+    size = min(size, part.inputs.store.capacity, max(largest, DEEP_BLOCK))
     free = (number for number in itertools.count() if number not in known)  # an interruption leaves gaps
     for routes in work.batches(ranges, lambda route: max(ROWS_PER_IMAGE * images[route], boxes[route])):
         if count := sum(images[route] for route in routes):

@@ -43,7 +43,9 @@ def whereabouts(folder: Location, index: StoredIndex | None) -> dict[str, str]:
     return where | {"index": str(index.store.folder.parent)} if index else where
 
 
-def _stored_blocks(runner: Runner, store: Store, index: StoredIndex | None, deep: bool) -> list[StoredBlock]:
+def _stored_blocks(
+    runner: Runner, store: Store, index: StoredIndex | None, largest: int
+) -> list[StoredBlock]:
     groups = "images", "decoded", "detections"
     images, decoded, detections = (runner.valid_manifests(store.group(group)) for group in groups)
     blocks = []
@@ -53,19 +55,20 @@ def _stored_blocks(runner: Runner, store: Store, index: StoredIndex | None, deep
         origin = index.catalog.blocks.get(number, [""])[0] if index else None
         boxes = detections.get(number)
         boxes = boxes if boxes and boxes.notes.get("index_block") == origin else None
-        fits = not deep or manifest.shape("name")[0] <= DEEP_BLOCK
+        fits = manifest.shape("name")[0] <= max(largest, DEEP_BLOCK)
         blocks.append(StoredBlock(number, manifest, decoded.get(number), boxes, fits))
     return blocks
 
 
 def read_inputs(
-    runner: Runner, name: str, request: Request, wanted: Wanted, index: StoredIndex | None, deep: bool
+    runner: Runner, name: str, request: Request, wanted: Wanted, index: StoredIndex | None, largest: int
 ) -> Inputs:
+    """The images of blocks that are far above the `largest` for this job's features count as new."""
     store, folder, stored = runner.output.store(name), request.folder, []
     assert folder is not None
     if store.folder.exists():
         runner.claim()
-        stored = _stored_blocks(runner, store, index, deep)
+        stored = _stored_blocks(runner, store, index, largest)
     if stored:  # a format 1 store keeps its layout
         store = replace(store, capacity=stored[0].images.capacity)
     before = store.attributes("images")

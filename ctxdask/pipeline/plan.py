@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ctxdask.detectors.loader import Detector
 from ctxdask.localize.settings import SearchSettings
 from ctxdask.metrics.settings import EvaluateSettings
+from ctxdask.pipeline.blocking import largest_block
 from ctxdask.pipeline.inputs import Inputs
 from ctxdask.pipeline.reading import Counts
 from ctxdask.pipeline.stored_index import StoredIndex
@@ -78,15 +79,18 @@ class Plan:
         return self.search or SearchSettings(features="sift" if classical else "dinov2")
 
     @property
-    def deep_cells(self) -> int | None:
-        """The grid of the deep features: 0 if it is yet to be chosen, and None if the job has none."""
+    def is_deep(self) -> bool:
         if self.model:
-            encoder = self.model.attributes("dinov2")
-            return encoder["info"]["cells"] if encoder else None
-        settings = self.search_settings
-        if settings.features == "dinov2":
-            return settings.cells or 0
-        return 0 if self.rescore and self.rescore.features == "dinov2" else None
+            return bool(self.model.attributes("dinov2"))
+        return "dinov2" in (self.search_settings.features, self.rescore and self.rescore.features)
+
+    @property
+    def largest_block(self) -> int:
+        features, settings = "dinov2" if self.is_deep else "sift", self.search_settings
+        cells = settings.cells if settings.features == features else None
+        if self.model:
+            cells = self.model.attributes(features).get("info", {}).get("cells")
+        return largest_block(self.is_deep, cells)
 
     @property
     def needed_models(self) -> list[str]:

@@ -160,7 +160,7 @@ class _Pipeline:
         if runner.dry_run and not all(map(runner.current, stages)):
             self._decode("apply")
         # Two deep samples would not fit in memory together.
-        for together in [stages] if plan.deep_cells is None else ([stage] for stage in stages):
+        for together in [[stage] for stage in stages] if plan.is_deep else [stages]:
             self.models |= trainer.fit(together)
         self._decode("apply")
         if searches and "search" not in self.models:

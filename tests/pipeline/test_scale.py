@@ -10,7 +10,7 @@ import pytest
 
 from ctxdask.cli.demo import write_scenes
 from ctxdask.execution import partitioned
-from ctxdask.pipeline import ceiling_search, inputs
+from ctxdask.pipeline import blocking, ceiling_search, inputs
 from ctxdask.pipeline.query import output_at
 from tests.workspace import SIZE, Workspace, assert_same_results
 
@@ -80,7 +80,8 @@ def test_short_shortlists_of_ceilings_lose_no_box(indexed, tmp_path, monkeypatch
 
 @pytest.mark.download
 def test_blocks_too_large_for_deep_features_are_cut_anew(finished, monkeypatch):
-    monkeypatch.setattr(inputs, "DEEP_BLOCK", 4)
+    for module in (blocking, inputs):
+        monkeypatch.setattr(module, "DEEP_BLOCK", 4)
     deep = {"rescore": None, "search": {"cells": 4}, "block_size": 4}
     assert finished.rerun(**deep)["apply/patches"] == 6
     assert finished.rerun(**deep) == {}
