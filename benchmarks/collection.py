@@ -92,8 +92,8 @@ def race(bench: Bench, one_core: Bench, title: str, job: dict[str, Any]) -> list
         discarded.append(f"{work.get('discarded', 0) / work['pairs']:.0%}")
         found.append(ctxdask.table(output.folder.url, "found"))
     pd.testing.assert_frame_equal(*found, check_exact=True)
-    marks = output.store("apply").group("words").marks().values()
-    read = sum(size for mark in marks for size, _ in mark.objects.values())
+    manifests = output.store("apply").group("words").manifests().values()
+    read = sum(size for each in manifests for size, _ in each.objects.values())
     times = [f"{each:.1f}" for each in (*seconds, seconds[1] / seconds[0], ratio_at_final_thresholds(output))]
     return [
         title,

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ctxdask.api import results
 from ctxdask.api.job import Job
@@ -93,11 +93,14 @@ def _running(
 ) -> Iterator[Runner]:
     """A runner that takes the output's lease, and connects to a cluster, when it first needs them."""
     output = Output(Location(folder))
-    connect = partial(cluster.connected, client=client, scheduler=scheduler, workers=workers)
     needs = WorkerRequirements(((output.folder, ".ctxdask"),))
     try:
-        with contextlib.closing(Runner(output, output.lease(), connect, needs, verify)) as runner:
-            yield runner
+        with contextlib.ExitStack() as stack:
+            connect: Any = partial(cluster.connected, client=client, scheduler=scheduler, workers=workers)
+            if client is None and scheduler is None and not output.folder.exists():  # there will be work
+                connect = stack.enter_context(cluster.starting_early(workers, run_stages.__module__))
+            runner = Runner(output, output.lease(), connect, needs, verify)
+            yield stack.enter_context(contextlib.closing(runner))
             runner.journal["finished"] = True
             runner.save_journal()
     except OSError as error:

@@ -3,8 +3,10 @@
 import contextlib
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from importlib.machinery import ModuleSpec
+from typing import Any
 
 import dask
 import dask.system
@@ -43,7 +45,7 @@ def _main_script_hidden() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def local_client(workers: int | None = None) -> Iterator[Client]:
+def local_client(workers: int | None = None, *modules: str) -> Iterator[Client]:
     """A cluster on loopback, with one single-threaded worker per core that has memory to work in."""
     memory = distributed.system.MEMORY_LIMIT
     count = workers or min(dask.system.CPU_COUNT, max(1, memory // _WORKER_BYTES))
@@ -63,12 +65,20 @@ def local_client(workers: int | None = None) -> Iterator[Client]:
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
-            preload=[_IGNORE_CTRL_C],
+            preload=[_IGNORE_CTRL_C, *modules],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@contextlib.contextmanager
+def starting_early(workers: int | None, module: str) -> Iterator[Callable[[WorkerRequirements], Any]]:
+    """`connected` for a local cluster that starts, and imports `module`, while the caller goes on."""
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(stack.enter_context, local_client(workers, module))
+        yield lambda requirements: contextlib.nullcontext(starting.result())
 
 
 @contextlib.contextmanager

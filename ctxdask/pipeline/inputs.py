@@ -19,6 +19,8 @@ from ctxdask.pipeline.stored_index import StoredIndex
 from ctxdask.store.group import BlockManifest
 from ctxdask.store.root import Store
 
+_LOCAL_PARTITIONS = 2  # take about as long to read as a cluster takes to start
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -83,7 +85,8 @@ def read_inputs(
             # Workers need see only the images and the output. Files that they lack are read here, in pieces.
             seen = local or runner.dry_run or workers_see(runner.client, request.files)
             reader = work if seen else replace(work, execute=in_this_process)
-            finder = Finder(scratch, work.rows, work.rows if local else math.inf, None if local else tables)
+            limit = _LOCAL_PARTITIONS * work.rows if local else math.inf
+            finder = Finder(scratch, work.rows, limit, None if local else tables)
             pieces = find_pieces(
                 work, reader, finder, request, known_pieces(request, index, store, stored, moved)
             )

@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import json
+import math
 import re
+import time
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -26,7 +28,9 @@ Columns = Iterable[tuple[Variable, Any]]
 
 _CHUNKS = re.compile(r"\w+/c[.\d]*|.*\.partial"), re.compile(r"\w+/\d[.\d]*|.*\.partial")  # by generation
 _SMALL_OBJECT_BYTES = 1 << 20
-_memory: ContextVar[dict[tuple["Group", str], Any]] = ContextVar("memory")
+_memory: ContextVar[dict[Any, Any]] = ContextVar("memory")
+_FENCE_CHECKED = "fence"  # in that memory
+_FENCE_SECONDS = 0.25  # less than a later job takes to reach its first block
 
 
 @contextlib.contextmanager
@@ -186,8 +190,10 @@ class Group:
 
     def invalidate(self, block: Block) -> None:
         """Remove a block's manifest, so that the block is made again."""
-        check_fence()
         memory, name = _memory.get({}), self._manifest_name(block)
+        if time.monotonic() > memory.get(_FENCE_CHECKED, -math.inf) + _FENCE_SECONDS:
+            check_fence()
+            memory[_FENCE_CHECKED] = time.monotonic()
         if memory.get((self, name), True):
             self._manifests.delete([name])
         memory[self, name] = None

@@ -17,7 +17,12 @@ class Variable:
 
 IMAGES = (
     Variable("name", ("slot",), "str", "the image's name in results; empty in padding"),
-    Variable("path", ("slot",), "str", "the file's path below the image folder"),
+    Variable(
+        "path",
+        ("slot",),
+        "str",
+        "the file's path below the image folder; from a manifest, it may be absolute or a URL",
+    ),
     Variable("size", ("slot",), "int64", "the file's size in bytes"),
     Variable("stamp", ("slot",), "str", "the file's modification time or ETag"),
     Variable("live", ("slot",), "bool", "false once the image is removed, changed or retried"),
@@ -90,7 +95,7 @@ RANKED = (
     Variable("rank", ("row",), "int64", "place among the label's boxes, 0 for the best"),
     LABEL_NAME,
     Variable("image_name", ("images",), "str", "the images that have rows, in name order"),
-    Variable("image_path", ("images",), "str", "each one's file, below the image folder"),
+    Variable("image_path", ("images",), "str", "each one's file, as `path` in `images`"),
     Variable("image_width", ("images",), "int32", "pixels across; 0 if the image could not be decoded"),
     Variable("image_height", ("images",), "int32", "pixels down; 0 if the image could not be decoded"),
     Variable("image_failed", ("images",), "bool", "true if the image failed, so its boxes had no context"),
