@@ -183,7 +183,7 @@ def compare_sizes(work: Path, sizes: list[int], truth: bool) -> None:
     )
     print_table("By the number of images", ["", *(f"{count:,}" for count in results)], rows)
     for small, large in itertools.pairwise(sizes):
-        ratios = {name: results[large][name] / value for name, value in results[small].items() if value}
+        ratios = {name: results[large].get(name, 0) / (value or 1) for name, value in results[small].items()}
         unshared = sum(results[large][name] - results[small][name] for name in UNSHARED) / (large - small)
         memory = max(ratio for name, ratio in ratios.items() if "peak" in name)
         print(
