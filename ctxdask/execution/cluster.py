@@ -22,7 +22,9 @@ _WORKER_BYTES = 2 << 30
 _TRAINING_BYTES = 4 << 30  # a worker may pass its even share while it gathers the training images
 # Dask's clocks and monitors serve a dashboard that is off here, and take a twentieth of a small machine.
 _QUIET = {
-    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.interval": "10s",
+    "distributed.admin.tick.limit": "60s",
+    "distributed.client.scheduler-info-interval": "60s",
     "distributed.admin.system-monitor.interval": "10s",
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.scheduler.active-memory-manager.start": False,

@@ -26,7 +26,10 @@ from ctxdask.store.output import Output
 from ctxdask.store.root import Store
 
 Manifests = dict[Block, BlockManifest]
+Written = dict[str, BlockManifest]  # of one block, by group
 Result = TypeVar("Result")
+
+_FEWEST_TASKS = 8
 
 
 @dataclass(frozen=True)
@@ -38,15 +41,12 @@ class BlockStage:
     writes: Mapping[str, Mapping[str, Any]]  # each group's attributes
     images: Mapping[int, int]  # how many each block holds
     key: Callable[[str, int], str]  # covers everything that a group's block is made from
-    task: Callable[
-        [int, Sequence[str]], Callable[[], dict[str, BlockManifest]]
-    ]  # for a block's outdated groups
-    on_block_done: Callable[[int, Mapping[str, BlockManifest]], None] = lambda block, manifests: (
-        None
-    )  # each block, once done
+    task: Callable[[int, Sequence[str]], Callable[[], Written]]  # for a block's outdated groups
+    on_block_done: Callable[[int, Written], None] = lambda block, manifests: None  # also for earlier runs'
     redo: Collection[int] = ()  # blocks that are outdated whatever their keys
     ahead: Collection[str] = ()  # groups of later stages, which its tasks write while they have the block
     prepare: Callable[[], object] = lambda: None  # called first, if any block is outdated
+    together: int = 1  # blocks in one task, where each is quick
     local: bool = False  # its tasks are too small to be worth a cluster
 
 
@@ -226,17 +226,24 @@ class Runner:
         # Spread over the collection, so that early blocks are a fair sample of it.
         order = sorted(outdated, key=lambda block: block * 0.6180339887 % 1)
 
-        def graph(block: int) -> list[Step]:
-            self.journal["tasks"] += 1
-            return [Step(stage.title.replace(" ", "_"), stage.task(block, outdated[block]))]
+        step = max(min(stage.together, len(order) // _FEWEST_TASKS), 1)
+        batches = [tuple(order[start : start + step]) for start in range(0, len(order), step)]
 
+        def graph(blocks: Sequence[int]) -> list[Step]:
+            self.journal["tasks"] += not stage.local
+            tasks = {block: stage.task(block, outdated[block]) for block in blocks}
+            return [Step(stage.title.replace(" ", "_"), partial(_call_each, tasks))]
+
+        here = ((blocks, graph(blocks)[0].run()) for blocks in batches)
         with contextlib.closing(Progress(stage.title, total, done, "images")) as progress:
-            here = ((block, stage.task(block, outdated[block])()) for block in order)
-            for block, written in here if stage.local else self._execute(order, graph):
-                for group in written.keys() & manifests.keys():
-                    manifests[group][block] = written[group]
-                stage.on_block_done(block, written | {group: manifests[group][block] for group in manifests})
-                progress.advance(stage.images[block])
+            for _, results in here if stage.local else self._execute(batches, graph):
+                for block, written in results.items():
+                    for group in written.keys() & manifests.keys():
+                        manifests[group][block] = written[group]
+                    stage.on_block_done(
+                        block, written | {group: own[block] for group, own in manifests.items()}
+                    )
+                    progress.advance(stage.images[block])
 
     def current(self, stage: WholeStage) -> Stored | None:
         """The stage's result, if either generation holds it."""
@@ -343,6 +350,10 @@ class Runner:
         attributes = {"fingerprint": stored.manifest.key, **stage.attributes(stored.manifest)}
         stage.store.commit(stage.group, {None: stored.manifest}, attributes, stored.group.generation)
         self.confirm(stage.store, stage.group)
+
+
+def _call_each(tasks: Mapping[int, Callable[[], Result]]) -> dict[int, Result]:
+    return {number: task() for number, task in tasks.items()}
 
 
 def _address(store: Store, group: str) -> str:

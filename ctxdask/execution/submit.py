@@ -22,7 +22,8 @@ from ctxdask.store.lease import Fence, Lease
 Item = TypeVar("Item", bound=Hashable)
 
 _ATTEMPTS = 4
-_STALLED_SECONDS = 15
+_POLL_SECONDS = 5  # each look at the workers costs the scheduler milliseconds
+_STALLED_POLLS = 3
 _MEMORY_NEEDED = "A worker needs 1 GB of memory, and 3 GB to train on thousands of images."
 
 
@@ -79,8 +80,9 @@ def execute(
     try:
         while waiting or running:
             lease.check()
-            if time.monotonic() - measured > 5:  # workers may join and leave
-                threads = sum(worker["nthreads"] for worker in _workers(client))
+            if time.monotonic() - measured > _POLL_SECONDS:  # workers may join and leave
+                workers = _workers(client)
+                threads = sum(worker["nthreads"] for worker in workers)
                 window, measured = 2 * max(threads, 1) + 1, time.monotonic()
             while waiting and len(running) < window:
                 item = waiting.popleft()
@@ -89,10 +91,10 @@ def execute(
                 while futures:  # keep no step's result alive for longer than the graph needs it
                     futures.pop().add_done_callback(lambda future: ended.put(str(future.key)))
             try:
-                key = ended.get(timeout=1)
+                key = ended.get(timeout=_POLL_SECONDS)
             except queue.Empty:
-                stalled = stalled + 1 if _paused_with_nothing_running(workers := _workers(client)) else 0
-                if stalled >= _STALLED_SECONDS:
+                stalled = stalled + 1 if _paused_with_nothing_running(workers) else 0
+                if stalled >= _STALLED_POLLS:
                     raise _out_of_memory(workers) from None
                 continue
             stalled = 0

@@ -24,6 +24,8 @@ from ctxdask.store.group import BlockManifest, fingerprint
 from ctxdask.store.ragged import box_columns
 from ctxdask.store.root import Store
 
+_BLOCKS_PER_TASK = 16
+
 
 class _Batch(NamedTuple):
     """The blocks that one task puts together."""
@@ -177,7 +179,8 @@ def ingest(runner: Runner, plan: Plan, name: str) -> BlockedDataset:
     table = BlockStage(
         f"{name} images", inputs.store, {"images": whereabouts(inputs.folder, part.index)},
         {number: each.block.slots for number, each in prepared.items()},
-        lambda group, number: prepared[number].keys[group], task, local=inputs.local,
+        lambda group, number: prepared[number].keys[group], task, together=_BLOCKS_PER_TASK,
+        local=inputs.local,
     )  # fmt: skip
     earlier = {} if part.index else {number: old.shape("name")[0] for number, old in inputs.stored.items()}
     blocks = {number: each.block for number, each in prepared.items() if each.block.n_live}
