@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import re
 import shutil
 import sys
 import tarfile
@@ -106,7 +107,7 @@ class Deployment:
         process.wait()
         if victim != "worker":
             if self.client.wait(120) > 0:
-                assert "Run the job again to resume" in self.client.log(), self.client.log()
+                assert re.search("again to resume|Cannot reach the scheduler", log := self.client.log()), log
             self.client = None
 
     def finish(self) -> None:

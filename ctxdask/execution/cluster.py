@@ -17,6 +17,7 @@ from distributed import Client
 from ctxdask.core.errors import CtxdaskError
 from ctxdask.execution.preflight import WorkerRequirements, check_workers
 from ctxdask.execution.sandbox import KEEP_FREED_MEMORY, ONE_THREAD, close_idle_children
+from ctxdask.execution.scheduler_errors import talking_to_scheduler
 
 _WORKER_BYTES = 2 << 30
 _TRAINING_BYTES = 4 << 30  # a worker may pass its even share while it gathers the training images
@@ -95,7 +96,8 @@ def connected(
     with contextlib.nullcontext(client) if client else _remote_client(str(scheduler)) as remote:
         check_workers(remote, requirements)
         yield remote
-        remote.run(close_idle_children, on_error="ignore")
+        with talking_to_scheduler():
+            remote.run(close_idle_children, on_error="ignore")
 
 
 def _remote_client(address: str) -> Client:

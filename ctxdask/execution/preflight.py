@@ -13,6 +13,7 @@ import distributed
 import ctxdask
 from ctxdask.core.errors import CtxdaskError
 from ctxdask.execution.progress import say
+from ctxdask.execution.scheduler_errors import talking_to_scheduler
 from ctxdask.fs import Location, UnreadableError
 
 
@@ -38,6 +39,7 @@ def _missing(needs: WorkerRequirements) -> str | None:
     return None
 
 
+@talking_to_scheduler()
 def check_workers(client: distributed.Client, needs: WorkerRequirements) -> None:
     def installed_version() -> str:  # nested, so that it is sent whole to a worker without ctxdask
         try:
@@ -78,6 +80,7 @@ def _stamps(paths: Sequence[str]) -> list[Any]:
     return [match and (os.path.getsize(match), int(os.path.getmtime(match))) for match in matches]
 
 
+@talking_to_scheduler()
 def workers_see(client: distributed.Client, paths: Sequence[str]) -> bool:
     """Whether every worker has these files, folders or globs as this process has. URLs are taken on trust."""
     on_disk = [path for path in paths if "://" not in path]

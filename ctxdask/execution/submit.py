@@ -1,21 +1,21 @@
 """Running pieces of work on the cluster: a bounded window of them, with retries."""
 
+import contextlib
 import queue
 import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from functools import cache
 from typing import Any, TypeVar
 
 import distributed
-from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
 from ctxdask.core.errors import CtxdaskError
 from ctxdask.core.fitted import Step
 from ctxdask.execution.preflight import WorkerRequirements, check_this_worker
+from ctxdask.execution.scheduler_errors import talking_to_scheduler
 from ctxdask.fs import with_retries
 from ctxdask.store.lease import Fence, Lease
 
@@ -103,7 +103,8 @@ def execute(
                 continue
             item, future = running.pop(key)
             try:
-                result = future.result()
+                with contextlib.nullcontext() if future.status == "error" else talking_to_scheduler():
+                    result = future.result()
             except distributed.KilledWorker as error:
                 losses[item] += 1
                 if losses[item] == _ATTEMPTS:
@@ -111,8 +112,6 @@ def execute(
                         f"Workers keep dying, perhaps for lack of memory. {_MEMORY_NEEDED} {error}"
                     ) from None
                 waiting.append(item)
-            except (CancelledError, CommClosedError) as error:
-                raise _scheduler_lost(error) from None
             else:
                 yield item, result
     finally:
@@ -120,11 +119,9 @@ def execute(
             future.release()
 
 
+@talking_to_scheduler()
 def _workers(client: distributed.Client) -> list[dict[str, Any]]:
-    try:
-        return list(client.sync(client.scheduler.identity, n_workers=-1)["workers"].values())
-    except (OSError, AttributeError, RuntimeError) as error:  # a closed client has no scheduler attribute
-        raise _scheduler_lost(error) from None
+    return list(client.sync(client.scheduler.identity, n_workers=-1)["workers"].values())
 
 
 def _paused_with_nothing_running(workers: Sequence[dict[str, Any]]) -> bool:
@@ -139,7 +136,3 @@ def _out_of_memory(workers: Sequence[dict[str, Any]]) -> CtxdaskError:
         f"Dask has paused a worker for lack of memory: it uses {worker['metrics']['memory'] / 1e6:,.0f} MB, "
         f"and its limit is {worker['memory_limit'] / 1e6:,.0f} MB. {_MEMORY_NEEDED} Finished blocks are kept."
     )
-
-
-def _scheduler_lost(error: BaseException) -> CtxdaskError:
-    return CtxdaskError(f"The scheduler was lost ({type(error).__name__}). Run the job again to resume it.")
