@@ -35,6 +35,15 @@ class Partitioned:
         results = dict(self.execute([partial(function, item) for item in items]))
         return [results[number] for number in range(len(results))]
 
+    def map_counting(
+        self, function: Callable[[Item], tuple[Result, Any]], items: Iterable[Item]
+    ) -> tuple[list[Result], Any]:
+        """For tasks that also count their rows by partition. Only the sum of those counts is kept."""
+        results, total = {}, 0
+        for number, (result, counts) in self.execute([partial(function, item) for item in items]):
+            results[number], total = result, total + counts
+        return [results[number] for number in range(len(results))], total
+
     def batches(self, items: Iterable[Item], rows: Callable[[Item], int]) -> list[list[Item]]:
         """Neighbouring items in lists of at most one partition's rows, or of one item."""
         batches: list[list[Item]] = []

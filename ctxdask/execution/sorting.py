@@ -87,8 +87,7 @@ def _cut(
     rows = range(len(table[keys[0]]))
     edges = [0, *(bisect.bisect_left(rows, s, key=partial(_key, table, keys)) for s in splitters), len(rows)]
     buckets = [take(table, slice(a, b)) if a < b else None for a, b in itertools.pairwise(edges)]
-    cut = scratch.put(buckets)
-    return cut, np.diff(edges)
+    return scratch.put(buckets), np.diff(edges)
 
 
 def splitters_of(samples: Sequence[tuple[Sequence[Any], int]], buckets: int) -> list[Any]:
@@ -105,16 +104,12 @@ def merge_runs(work: Partitioned, runs: Sequence[Run], keys: Sequence[str], rows
     if total <= rows:
         return [Span(work.scratch, spills, keys, (0, 1), 0, 0, total)] if runs else []
     splitters = splitters_of([(run.samples, run.rows) for run in runs], _BUCKETS_PER_SPAN * total // rows)
-    counts, cut = np.zeros(len(splitters) + 1, np.int64), {}
-    for number, (spill, own) in work.execute(
-        [partial(_cut, work.scratch, keys, splitters, s) for s in spills]
-    ):
-        cut[number], counts = spill, counts + own
+    cut, counts = work.map_counting(partial(_cut, work.scratch, keys, splitters), spills)
     work.scratch.folder.delete(spills)
-    edges, spills = np.cumsum([0, *counts]).tolist(), [cut[number] for number in range(len(cut))]
+    edges = np.cumsum([0, *counts]).tolist()
     spans = []
     for start in range(0, total, rows):
         stop = min(start + rows, total)
         first, last = bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop)
-        spans.append(Span(work.scratch, spills, keys, (first, last), edges[first], start, stop))
+        spans.append(Span(work.scratch, cut, keys, (first, last), edges[first], start, stop))
     return spans

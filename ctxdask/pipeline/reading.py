@@ -78,11 +78,11 @@ class Reading:
 
 def _scatter_source(
     scratch: Scratch, partitions: int, piece: SpilledPiece
-) -> tuple[Spill, Annotations, np.ndarray]:
+) -> tuple[tuple[Spill, Annotations], np.ndarray]:
     header = header_of(source := piece.read(scratch))
     source.location = scratch.folder  # its own may hold a signature, which is never stored
     parts = scatter(source, partitions)
-    return scratch.put(parts), header, np.array([len(part.images) if part else 0 for part in parts])
+    return (scratch.put(parts), header), np.array([len(part.images) if part else 0 for part in parts])
 
 
 def _scatter_rows(scratch: Scratch, partitions: int, loaders: Sequence[Callable[[], Any]]) -> Spill:
@@ -98,7 +98,6 @@ def _scatter_rows(scratch: Scratch, partitions: int, loaders: Sequence[Callable[
 
 class _Placed(NamedTuple):
     spill: Spill
-    sizes: np.ndarray
     counts: Counts
     findings: Findings
     naming: Naming
@@ -146,7 +145,7 @@ class _Partitions:
         sources = self._sources(partition, self._images(partition)[0])
         return assemble(self.request, sources, Findings(), whole=self.count == 1)[1]
 
-    def place(self, naming: Naming | None, partition: int) -> _Placed:
+    def place(self, naming: Naming | None, partition: int) -> tuple[_Placed, np.ndarray]:
         (images, indexed), findings = self._images(partition), Findings()
         stored = concatenate(parts) if (parts := self._rows("stored", partition)) else None
         sources = self._sources(partition, images)
@@ -175,10 +174,8 @@ class _Partitions:
         first = zip(
             (table["stamp"][:100] == "").tolist(), split.images.names, split.images.paths, strict=False
         )
-        return _Placed(
-            self.scratch.put(parts), np.array(sizes), counts, findings, naming, labels, ids,
-            min(first, default=None),
-        )  # fmt: skip
+        spill, example = self.scratch.put(parts), min(first, default=None)
+        return _Placed(spill, counts, findings, naming, labels, ids, example), np.array(sizes)
 
     def _count(self, split: Split) -> Counts:
         counts = Counts(len(split.images), detections=split.count_labels(split.detections))
@@ -220,14 +217,13 @@ def _scatter_sources(
     work: Partitioned, partitions: int, pieces: Sequence[Sequence[SpilledPiece]], paths: Sequence[str]
 ) -> tuple[list[tuple[Source, list[Spill]]], np.ndarray]:
     """The sources of some paths, each with its spills, and how many images they name in each partition."""
-    results = iter(work.map(partial(_scatter_source, work.scratch, partitions), chain(*pieces)))
-    sources, images = [], np.zeros(partitions, np.int64)
+    scattered, images = work.map_counting(partial(_scatter_source, work.scratch, partitions), chain(*pieces))
+    sources, results = [], iter(scattered)
     for path, own in zip(paths, pieces, strict=True):
-        spills, headers, counts = map(list, zip(*(next(results) for _ in own), strict=True))
-        images += sum(counts)
+        spills, headers = map(list, zip(*(next(results) for _ in own), strict=True))
         for source in sources_of(path, headers, [piece.origin for piece, _ in own]):
             sources.append((source, [spills[number] for number in source.pieces]))
-    return sources, images
+    return sources, np.broadcast_to(images, partitions)
 
 
 def read_set(
@@ -259,7 +255,8 @@ def read_set(
     )
     fullest = int(np.lexsort((detected, labelled))[-1])
     naming = reader.map(partitions.settle, [fullest])[0] if count > 1 or reader is not work else None
-    counts, findings, placed = Counts(), Findings(), work.map(partial(partitions.place, naming), range(count))
+    placed, sizes = work.map_counting(partial(partitions.place, naming), range(count))
+    counts, findings = Counts(), Findings()
     for each in placed:
         counts.add(each.counts)
         findings.update(each.findings)
@@ -270,6 +267,5 @@ def read_set(
     )
     return Reading(
         counts, min(each.example for each in placed if each.example)[1:], first.naming.conventions,
-        first.label_ids, notes, first.labels, routes, [each.spill for each in placed],
-        np.sum([each.sizes for each in placed], axis=0),
+        first.label_ids, notes, first.labels, routes, [each.spill for each in placed], sizes,
     )  # fmt: skip
