@@ -87,6 +87,12 @@ def _noted(runner: Runner, plan: Plan) -> Plan:
     return plan
 
 
+def _needs_a_cluster(output: Output) -> bool:
+    """Whether that is sure: the output is new, or its inputs were too large for the client last time."""
+    stages = output.read_journal().get("seconds", {}) if output.folder.is_folder() else None
+    return stages is None or any(stage.endswith(" inputs") for stage in stages)
+
+
 @contextlib.contextmanager
 def _running(
     folder: str, client: cluster.Client | None, scheduler: str | None, workers: int | None, verify: bool
@@ -97,7 +103,7 @@ def _running(
     try:
         with contextlib.ExitStack() as stack:
             connect: Any = partial(cluster.connected, client=client, scheduler=scheduler, workers=workers)
-            if client is None and scheduler is None and not output.folder.exists():  # there will be work
+            if client is None and scheduler is None and _needs_a_cluster(output):
                 connect = stack.enter_context(cluster.starting_early(workers, run_stages.__module__))
             runner = Runner(output, output.lease(), connect, needs, verify)
             yield stack.enter_context(contextlib.closing(runner))

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from ctxdask.core.errors import CtxdaskError
 from ctxdask.core.fitted import Step
+from ctxdask.execution.parcel import Parcel
 from ctxdask.execution.preflight import WorkerRequirements, check_this_worker
 from ctxdask.execution.scheduler_errors import talking_to_scheduler
 from ctxdask.fs import with_retries
@@ -35,16 +36,18 @@ def _use_one_thread() -> None:
     threadpool_limits(1)
 
 
-def _attempt(fence: Fence, needs: WorkerRequirements, function: Callable[..., Any], *arguments: Any) -> Any:
+def _attempt(
+    fence: Fence, needs: WorkerRequirements, function: Callable[..., Any], *inputs: Parcel
+) -> Parcel:
     """Run on a worker, waiting out storage errors that may pass. Every task can be repeated."""
     _use_one_thread()
 
     def run() -> Any:
         check_this_worker(needs)
         with fence.active():
-            return function(*arguments)
+            return function(*(each.value for each in inputs))
 
-    return with_retries(run)
+    return Parcel(with_retries(run))
 
 
 def _submit(
@@ -104,7 +107,7 @@ def execute(
             item, future = running.pop(key)
             try:
                 with contextlib.nullcontext() if future.status == "error" else talking_to_scheduler():
-                    result = future.result()
+                    result = future.result().value
             except distributed.KilledWorker as error:
                 losses[item] += 1
                 if losses[item] == _ATTEMPTS:

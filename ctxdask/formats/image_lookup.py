@@ -161,9 +161,10 @@ def partition_of(spellings: Iterable[str], partitions: int) -> np.ndarray:
     """A number for each path or spelling, which all spellings of one image share with its file."""
     if partitions == 1:
         return np.zeros(sum(1 for _ in spellings), np.int32)
-    keys = (zlib.crc32(_number(_bare_name(each)).encode(errors="replace")) for each in spellings)
+    names = (name.removesuffix(".0").lstrip("0") for name in map(_bare_name, spellings))  # as in `_number`
+    keys = [zlib.crc32(name.encode("utf-8", "replace")) for name in names]
     # The high bits, since a CRC's low ones follow the patterns of numbered names.
-    return ((np.fromiter(keys, np.uint64) * _MIXER >> 32) % partitions).astype(np.int32)
+    return ((np.array(keys, np.uint64) * _MIXER >> 32) % partitions).astype(np.int32)
 
 
 def _bare_name(path: str) -> str:

@@ -123,12 +123,13 @@ class _Partitions:
     def _rows(self, kind: str, partition: int) -> list[Any]:
         return [rows for part in self.scratch.get(self.spills[kind], partition) for rows in part]
 
-    def _images(self, partition: int) -> tuple[ImageList, Table | None]:
+    def _images(self, partition: int, stamped: bool = True) -> tuple[ImageList, Table | None]:
         """With an index, also its rows."""
         parts, folder = self._rows("images", partition), self.request.folder
         assert folder is not None
         if not self.indexed or not parts:
-            return image_list(FileBatch.join(parts).stamped(folder)), None
+            files = FileBatch.join(parts)
+            return image_list(files.stamped(folder) if stamped else files), None
         rows = concatenate(parts)
         rows = take(rows, np.argsort(rows["name"], kind="stable"))
         return listing(rows), rows | {"reusable": np.ones(len(rows["name"]), bool)}
@@ -142,7 +143,7 @@ class _Partitions:
         return Sources(self.request.folder, images, truth, detections, listed)
 
     def settle(self, partition: int) -> Naming:
-        sources = self._sources(partition, self._images(partition)[0])
+        sources = self._sources(partition, self._images(partition, stamped=False)[0])
         return assemble(self.request, sources, Findings(), whole=self.count == 1)[1]
 
     def place(self, naming: Naming | None, partition: int) -> tuple[_Placed, np.ndarray]:
