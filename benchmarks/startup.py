@@ -39,6 +39,7 @@ def write_large_table(folder: Path) -> None:
         rank=np.arange(ROWS) // LABELS,
         label_name=[f"label{number}" for number in range(LABELS)],
         image_name=[f"{number:07}" for number in range(IMAGES)],
+        image_path=[f"{number:07}.jpg" for number in range(IMAGES)],
         image_width=sides,
         image_height=sides,
         image_failed=sides == 0,
