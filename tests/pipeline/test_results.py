@@ -193,3 +193,10 @@ def test_a_model_in_memory_keeps_to_one_thread_and_restores_the_rest(clean, monk
         before = threads()
         model.rescore(np.zeros((120, 160, 3), np.uint8), [[5, 5, 40, 40]], [0.5], "car")
         assert (during, threads()) == ([{1}], before)
+
+
+def test_the_image_table_finds_an_image_as_the_catalog_does(clean):
+    store = ctxdask.open(clean.output)["apply"]
+    place = np.argwhere(((store["images"]["name"] == "a20") & store["images"]["live"]).values)
+    row = store["catalog"].ds.set_xindex("name").sel(name="a20")
+    assert place.tolist() == [[row["block"].item(), row["slot"].item()]] == [[1, 2]]
