@@ -189,7 +189,7 @@ def test_an_adaptive_cluster_without_workers_is_woken(finished):
 
 
 def test_workers_that_are_paused_for_memory_end_the_job(fresh, monkeypatch):
-    monkeypatch.setattr(submit, "_STALLED_SECONDS", 2)
+    monkeypatch.setattr(submit, "_POLL_SECONDS", 0.7)
     with (
         dask.config.set({"distributed.worker.memory.terminate": False}),
         distributed.LocalCluster(1, threads_per_worker=1, memory_limit="150MB", **LOOPBACK) as cluster,
