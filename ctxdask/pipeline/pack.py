@@ -16,6 +16,7 @@ from ctxdask.execution.partitioned import Partitioned
 from ctxdask.execution.runner import Runner, WholeStage
 from ctxdask.execution.scratch import Scratch, Spill
 from ctxdask.execution.sorting import Run, Span, Table, merge_runs, spill_run
+from ctxdask.formats.partitions import rows_by_value
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.pipeline.dataset import BlockedDataset
 from ctxdask.pipeline.ranked_rows import IMAGE_VARIABLES, RankedRows, label_ranks, no_rows, read_ranked
@@ -111,12 +112,10 @@ class _Tasks:
     def write_images(self, shares: int, span: Span) -> tuple[Written, Spill, list[int]]:
         """Also leave the images' numbers for their shares, and say which shares those are."""
         images = span.load()
-        order = np.argsort(images["share"], kind="stable")
-        counts = np.bincount(images["share"], minlength=shares)
-        numbers = np.split((span.start + order).astype(np.int32), np.cumsum(counts)[:-1])
+        numbers = [(span.start + own).astype(np.int32) for own in rows_by_value(images["share"], shares)]
         spill = self.scratch.put([own if len(own) else None for own in numbers])
         written = write_rows(self.target, schema.fill(IMAGE_VARIABLES, **images), span.start)
-        return written, spill, np.flatnonzero(counts).tolist()
+        return written, spill, [share for share, own in enumerate(numbers) if len(own)]
 
     def sort_by_score(self, item: tuple[int, Spill, Sequence[Spill]]) -> Run:
         number, spill, numbered = item

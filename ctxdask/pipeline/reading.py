@@ -162,9 +162,8 @@ class _Partitions:
             found = same_files(table, homes)
             table["block"], table["slot"] = (_at(homes[name], found, NEW) for name in ("block", "slot"))
         if stored and split.detections is not None:
-            counts.facts += detections_lost(
-                _at(stored["had"], same_files(table, stored), 0), split.detections
-            )
+            in_stored = same_files(table, stored) if indexed else found
+            counts.facts += detections_lost(_at(stored["had"], in_stored, 0), split.detections)
         table["covered"] = (schema.WHOLE * split.covered - split.partial).astype(np.uint8)
         texts = {name: json.dumps(value) for name, value in ids.pop("images").items()}
         table["image_id"] = np.array([texts.get(name, "") for name in split.images.names], _TEXT)

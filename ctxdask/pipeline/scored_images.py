@@ -11,6 +11,7 @@ import numpy as np
 from ctxdask.execution.partitioned import ROWS_PER_IMAGE, Partitioned
 from ctxdask.execution.scratch import Scratch, Spill
 from ctxdask.execution.sorting import Run, Span, Table, concatenate, merge_runs, sort_order, spill_run, take
+from ctxdask.formats.partitions import rows_by_value
 from ctxdask.metrics.sampled_intervals import Runs, draw_runs
 from ctxdask.pipeline.block import ImageBlock
 from ctxdask.store.schema import WHOLE
@@ -88,8 +89,7 @@ def _list(
 
 def _hand_back(scratch: Scratch, images: Table, partitions: int) -> Spill:
     """Each partition's images, for that partition."""
-    order = np.argsort(images["partition"], kind="stable")
-    rows = np.split(order, np.searchsorted(images["partition"][order], np.arange(1, partitions)))
+    rows = rows_by_value(images["partition"], partitions)
     columns = {name: images[name] for name in ("block", "slot", "position", "tie")}
     return scratch.put([take(columns, own) if len(own) else None for own in rows])
 
