@@ -1,7 +1,6 @@
 """The one path type: a file or folder on a disk, in an archive or in object storage, through fsspec."""
 
 import contextlib
-import errno
 import glob
 import hashlib
 import io
@@ -9,10 +8,8 @@ import json
 import os
 import posixpath
 import re
-import time
 import uuid
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -24,8 +21,9 @@ from typing import Any, NamedTuple, Self, TypeVar
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from ctxdask.core.errors import CtxdaskError, InputError, StoreError
+from ctxdask.core.errors import InputError, StoreError
 from ctxdask.core.messages import redact
+from ctxdask.core.storage_errors import UnreadableError, as_os_error, is_file_fault, raising_os_errors
 
 MAX_FOLDER_DEPTH = 32
 MAX_SMALL_FILE_BYTES = 16 * 2**20  # one image's annotations, or a list of label names
@@ -38,10 +36,6 @@ _STAMPS = (
     "ETag", "etag", "mtime", "LastModified", "created", "CRC", "Content-MD5", "Last-Modified", "modify",
 )  # fmt: skip
 _TIMES = ("mtime", "LastModified", "last_modified")
-_REFUSALS = (403, 409, 410, 451)  # HTTP statuses of one object; Azure's 409 is an archived blob
-_ATTEMPTS = 4
-_LASTING_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EFBIG}
-_BAD_PATH_ERRORS = {errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP}
 
 Result = TypeVar("Result")
 
@@ -57,51 +51,6 @@ class Listed(NamedTuple):
     path: str  # below the folder
     size: int
     stamp: str  # changes when the file does; empty if the listing has nothing of the kind
-
-
-class UnreadableError(OSError):
-    """One object is forbidden, archived or corrupt, so that trying again will not help."""
-
-
-def is_file_fault(error: OSError) -> bool:
-    """Whether an error is about one file, and not about the storage."""
-    own = isinstance(error, FileNotFoundError | PermissionError | UnreadableError)
-    return own or error.errno in _BAD_PATH_ERRORS
-
-
-def _as_os_error(error: Exception) -> OSError:
-    """Storage clients have errors of their own, and their messages may hold a signed URL."""
-    status = getattr(error, "status", None) or getattr(error, "status_code", None)
-    forbidden = status in _REFUSALS or str(error).startswith("Forbidden")  # gcsfs has only the word
-    if forbidden or isinstance(error, zipfile.BadZipFile | zlib.error | UnicodeEncodeError):
-        return UnreadableError(redact(str(error)))
-    if not isinstance(error, OSError):
-        return OSError(redact(f"{type(error).__name__}: {error}"))
-    if redact(str(error)) == str(error):
-        return error
-    return (FileNotFoundError if isinstance(error, FileNotFoundError) else OSError)(redact(str(error)))
-
-
-@contextlib.contextmanager
-def _storage_errors() -> Iterator[None]:
-    try:
-        yield
-    except CtxdaskError:
-        raise
-    except Exception as error:
-        raise _as_os_error(error) from None
-
-
-def with_retries(action: Callable[[], Result]) -> Result:
-    """Do something that can be repeated, waiting out storage errors that may pass."""
-    for attempt in range(_ATTEMPTS - 1):
-        try:
-            return action()
-        except OSError as error:
-            if error.errno in _LASTING_ERRORS:
-                raise
-            time.sleep(2**attempt)
-    return action()
 
 
 @dataclass(frozen=True)
@@ -131,7 +80,7 @@ class Location:
         except (ImportError, ValueError, zipfile.BadZipFile) as error:
             raise InputError(f"{self}: {error}") from None
         except Exception as error:  # an archive is opened at once
-            raise _as_os_error(error) from None
+            raise as_os_error(error) from None
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
@@ -184,21 +133,21 @@ class Location:
     def _below(self, name: str) -> str:
         return _join(self.path, name)
 
-    @_storage_errors()
+    @raising_os_errors()
     def is_folder(self) -> bool:
         return self.fs.isdir(self.path)
 
-    @_storage_errors()
+    @raising_os_errors()
     def is_file(self) -> bool:
         return self.fs.isfile(self.path)
 
-    @_storage_errors()
+    @raising_os_errors()
     def exists(self, name: str = "") -> bool:
         return self.fs.exists(self._below(name))
 
     @contextlib.contextmanager
     def _binary(self, **options: Any) -> Iterator[Any]:
-        with _storage_errors():
+        with raising_os_errors():
             file = self.fs.open(self.path, "rb", **options)
         with file:
             yield file
@@ -232,7 +181,7 @@ class Location:
     @contextlib.contextmanager
     def open_header(self) -> Iterator[Any]:
         """A binary file of which only a little is read, so that nothing is fetched ahead."""
-        with _storage_errors(), self._binary(cache_type="none") as file:
+        with raising_os_errors(), self._binary(cache_type="none") as file:
             yield file
 
     def read_bytes(self, limit: int = MAX_SMALL_FILE_BYTES) -> bytes:
@@ -261,7 +210,7 @@ class Location:
         if self.is_local:
             yield from self._descend("", suffixes)
             return
-        with _storage_errors():
+        with raising_os_errors():
             found = self.fs.find(self.path, detail=True)
         for full, details in found.items():
             path = full.removeprefix(self.path.rstrip("/")).lstrip("/")
@@ -286,14 +235,14 @@ class Location:
                 elif entry.name.lower().endswith(suffixes) and entry.is_file():
                     yield below + entry.name
 
-    @_storage_errors()
+    @raising_os_errors()
     def glob(self, pattern: str) -> list[str]:
         """The paths below this folder of the files that match."""
         root = self._below("")
         found = self.fs.glob(glob.escape(root) + pattern, detail=True)
         return [path.removeprefix(root) for path, details in found.items() if details["type"] != "directory"]
 
-    @_storage_errors()
+    @raising_os_errors()
     def list_page(self, after: str, most: int = 1000) -> tuple[list[Listed], bool]:
         """On S3, the next objects below this folder in the order of their paths, and whether more follow."""
         bucket, _, prefix = self._below("").partition("/")
@@ -310,7 +259,7 @@ class Location:
     def size_and_stamp(self) -> tuple[int, str]:
         """For a listing without stamps, as over http: the server's stamp, or else a hash of the bytes."""
         try:
-            with _storage_errors():
+            with raising_os_errors():
                 details = self.fs.info(self.path)
                 if stamp := _stamp(details):
                     return details["size"] or 0, stamp
@@ -329,7 +278,7 @@ class Location:
         """`read` of each file below this folder, in order; many at once where each read is a request."""
         return read_each(read, (self / path for path in paths), self.all_local(paths))
 
-    @_storage_errors()
+    @raising_os_errors()
     def entries(self) -> dict[str, FileInfo]:
         """Every object below this folder, by relative path."""
         root = self._below("")
@@ -348,7 +297,7 @@ class Location:
         paths = [self._below(name) for name in names]
         unbounded = [None] * len(paths)
         contents = self.fs.cat_ranges(paths, unbounded, unbounded, on_error="return") if paths else []
-        return [_as_os_error(each) if isinstance(each, Exception) else each for each in contents]
+        return [as_os_error(each) if isinstance(each, Exception) else each for each in contents]
 
     def read(self, names: Sequence[str]) -> list[bytes | None]:
         """Each object's bytes, or None where it does not exist."""
@@ -361,12 +310,12 @@ class Location:
     def try_read_whole(self) -> bytes | OSError:
         """This file's bytes or its error, in one request."""
         try:
-            with _storage_errors():
+            with raising_os_errors():
                 return self.fs.cat_file(self.path)
         except OSError as error:
             return error
 
-    @_storage_errors()
+    @raising_os_errors()
     def read_range(self, start: int, end: int) -> bytes:
         """This file's bytes from `start` up to `end`, or to its own end."""
         try:
@@ -382,7 +331,7 @@ class Location:
         starts, ends = map(list, zip(*ranges, strict=True))
         contents = self.fs.cat_ranges([self._below(name)] * len(starts), starts, ends, on_error="return")
         if errors := [content for content in contents if isinstance(content, Exception)]:
-            raise _as_os_error(errors[0])
+            raise as_os_error(errors[0])
         return contents
 
     def read_json(self, name: str) -> Any:
@@ -392,7 +341,7 @@ class Location:
         if self.read_only:
             raise StoreError(f"{self} was opened read-only.")
 
-    @_storage_errors()
+    @raising_os_errors()
     def write(self, objects: Mapping[str, bytes]) -> None:
         """Replace each object whole: a reader sees the old bytes or the new."""
         self._check_writable()
@@ -414,7 +363,7 @@ class Location:
     def write_json(self, name: str, value: Any) -> None:
         self.write({name: json.dumps(value, indent=1, allow_nan=False).encode() + b"\n"})
 
-    @_storage_errors()
+    @raising_os_errors()
     def create(self, name: str, content: bytes) -> None:
         """Write a new object, or raise FileExistsError: a conditional write."""
         self._check_writable()
@@ -425,7 +374,7 @@ class Location:
         else:
             self.fs.pipe_file(self._below(name), content, mode="create")
 
-    @_storage_errors()
+    @raising_os_errors()
     def delete(self, names: Iterable[str]) -> None:
         self._check_writable()
         for name in names:

@@ -18,6 +18,7 @@ from ctxdask.core.errors import ImageError, InputError
 from ctxdask.core.messages import format_names, pluralize
 from ctxdask.core.paths import PathLike, locate
 from ctxdask.core.random import hash_order
+from ctxdask.core.storage_errors import is_file_fault
 from ctxdask.fewshot.model import PER_IMAGE
 from ctxdask.formats.datasets import DATA_SET_FORMATS, Labels, Sample, flat_stems
 from ctxdask.formats.image_lookup import ImageLookup
@@ -25,7 +26,7 @@ from ctxdask.formats.image_set import read_images
 from ctxdask.formats.images import decode_image, image_size, portable_image, stem
 from ctxdask.formats.listing import image_folder
 from ctxdask.formats.split import Split, load_split
-from ctxdask.fs import Location, is_file_fault
+from ctxdask.fs import Location
 
 if TYPE_CHECKING:
     from ctxdask.api.index import Index

@@ -12,9 +12,10 @@ import distributed
 
 import ctxdask
 from ctxdask.core.errors import CtxdaskError
+from ctxdask.core.storage_errors import UnreadableError
 from ctxdask.execution.progress import say
 from ctxdask.execution.scheduler_errors import talking_to_scheduler
-from ctxdask.fs import Location, UnreadableError
+from ctxdask.fs import Location
 
 
 @dataclass(frozen=True)

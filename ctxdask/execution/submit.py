@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 
 from ctxdask.core.errors import CtxdaskError
 from ctxdask.core.fitted import Step
+from ctxdask.core.storage_errors import with_retries
 from ctxdask.execution.parcel import Parcel
 from ctxdask.execution.preflight import WorkerRequirements, check_this_worker
 from ctxdask.execution.scheduler_errors import talking_to_scheduler
-from ctxdask.fs import with_retries
 from ctxdask.store.lease import Fence, Lease
 
 Item = TypeVar("Item", bound=Hashable)

@@ -10,8 +10,9 @@ from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import Any
 
+from ctxdask.core.storage_errors import UnreadableError, is_file_fault, with_retries
 from ctxdask.formats.shards import Member, find_members, read_members, version_of
-from ctxdask.fs import Location, UnreadableError, is_file_fault, with_retries
+from ctxdask.fs import Location
 
 FILES_AT_ONCE = 16
 NUMBER_RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")

@@ -13,9 +13,10 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 from ctxdask.core.errors import InputError
+from ctxdask.core.storage_errors import UnreadableError
 from ctxdask.formats.compressed import MAX_EXPANSION
 from ctxdask.formats.images import MAX_FILE_BYTES, SUFFIXES
-from ctxdask.fs import Location, UnreadableError, is_wanted
+from ctxdask.fs import Location, is_wanted
 
 COMPRESSED_TAR = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst", ".tar.lz4")
 ARCHIVES = (".tar", ".zip", *COMPRESSED_TAR)

@@ -9,12 +9,13 @@ import numpy as np
 from ctxdask.core.boxes import Boxes
 from ctxdask.core.errors import ImageError, InputError, StoreError
 from ctxdask.core.messages import format_names, pluralize
+from ctxdask.core.storage_errors import is_file_fault, with_retries
 from ctxdask.formats.annotations import Annotations, Placed
 from ctxdask.formats.compact import bincount32, same_image_pairs, spread_sample
 from ctxdask.formats.findings import Findings
 from ctxdask.formats.image_set import image_file
 from ctxdask.formats.images import ImageList, image_size
-from ctxdask.fs import Location, is_file_fault, read_each, with_retries
+from ctxdask.fs import Location, read_each
 
 NOMINAL_SIDE = 1000
 

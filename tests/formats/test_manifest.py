@@ -6,7 +6,6 @@ import threading
 import pandas as pd
 import pytest
 
-from ctxdask import fs
 from ctxdask.core.errors import ImageError, InputError
 from ctxdask.formats import manifest_csv, manifest_parquet
 from ctxdask.formats.image_lookup import ImageLookup
@@ -163,7 +162,7 @@ def test_stamps_save_the_request_for_each_image_on_s3(bucket, tmp_path):
 
 
 def test_urls_on_web_servers(tmp_path, monkeypatch):
-    monkeypatch.setattr(fs, "_ATTEMPTS", 1)
+    monkeypatch.setattr("ctxdask.core.storage_errors._ATTEMPTS", 1)
     write(
         tmp_path,
         {"a.jpg": b"1", "m.csv": b"a.jpg\ngone.jpg", "0.tar": tar_of({"b.jpg": b"2", "c.jpg": b"3"})},

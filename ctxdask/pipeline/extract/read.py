@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ctxdask.core.errors import ImageError
+from ctxdask.core.storage_errors import is_file_fault
 from ctxdask.execution.sandbox import Sandbox, Work
 from ctxdask.formats.image_set import read_images, reading_order
 from ctxdask.formats.images import MAX_FILE_BYTES
-from ctxdask.fs import Location, is_file_fault
+from ctxdask.fs import Location
 from ctxdask.store.images import digest_of
 
 
